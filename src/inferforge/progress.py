@@ -1,0 +1,11 @@
+"""How long work tells whoever is watching. The library itself never prints."""
+
+
+class Progress:
+    """Reports nothing; a front end overrides both methods."""
+
+    def step(self, text: str) -> None:
+        """Something happened that is worth a line of its own."""
+
+    def status(self, text: str) -> None:
+        """What is going on right now. It may be called many times a second, and replaces the last one."""
