@@ -1,0 +1,43 @@
+"""Greedy answers to prompts, for readiness probes and accuracy checks."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from inferforge.errors import BadInput
+from inferforge.load.client import Batch, send
+from inferforge.load.connection import Exchange
+from inferforge.load.endpoint import Endpoint
+from inferforge.progress import Progress
+
+
+class Reply(msgspec.Struct):
+    """An answer. With an `error`, the text is whatever came before it."""
+
+    text: str
+    reasoning: str
+    error: str | None
+    finish: str | None
+
+
+def ask(
+    endpoint: Endpoint,
+    prompts: Sequence[str],
+    *,
+    max_tokens: int,
+    concurrency: int,
+    progress: Progress = Progress(),  # noqa: B008 (it has no state)
+) -> list[Reply]:
+    """The server's reply to each prompt, in order. A failed request is a Reply with an `error`."""
+    if max_tokens < 1 or concurrency < 1:
+        raise BadInput(f"max_tokens and concurrency must be at least 1, not {max_tokens} and {concurrency}.")
+    exchanges = [Exchange(index, max_tokens, keep_text=True) for index in range(len(prompts))]
+    width = min(concurrency, len(prompts))
+    batch = Batch(name="answers", exchanges=exchanges, prompt=prompts.__getitem__, width=width)
+    send(endpoint, [batch], progress)
+    return [Reply(_join(e.answer), _join(e.reasoning), e.error, e.finish) for e in exchanges]
+
+
+def _join(parts: list[str] | None) -> str:
+    # Halves of a surrogate pair can come in different chunks. This pairs them, and replaces a lone one.
+    return "".join(parts or ()).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
