@@ -1,0 +1,107 @@
+"""The `iforge` command: parse, call an operation, render. A command's module loads only when it is run."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from inferforge import __version__
+from inferforge.cli.terminal import clean, emit_json, progress, style
+from inferforge.errors import BadInput, ForgeError, suggest
+
+_SECTIONS = {
+    "Start": {
+        "ab": "measure",
+        "bench": "measure",
+        "demo": "start",
+        "init": "start",
+        "doctor": "start",
+        "status": "start",
+    },
+    "Points": {"point": "point", "deploy": "servers", "stop": "servers", "logs": "servers"},
+    "Tasks": {
+        "task": "task",
+        "run": "work",
+        "verify": "work",
+        "block": "work",
+        "approve": "work",
+        "deny": "work",
+    },
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _MODULES:
+            raise BadInput(f'unknown command "{cmd_name}".', suggest(cmd_name, _MODULES))
+        command: click.Command = getattr(import_module(f"inferforge.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.get_command(ctx, name).get_short_help_str(80)) for name in names])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="iforge")
+def iforge() -> None:
+    """Speed up LLM serving: an agent proposes; the harness measures, judges and records.
+
+    Exit codes: 0 done or pass, 1 fail or refused, 2 bad input, 3 inconclusive, 4 invalid, 5 waiting for a person.
+    """
+
+
+def _interrupt(number: int, frame: object) -> None:
+    for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(other, signal.SIG_IGN)  # a second one must not break off the clean-up
+    raise KeyboardInterrupt
+
+
+def _fail(error: ForgeError, code: int | None = None) -> NoReturn:
+    progress.clear()
+    if "--json" in sys.argv:
+        emit_json({"error": {"rule": error.rule, "message": error.message, "hint": error.hint}})
+    else:
+        word = {5: "waiting", INTERRUPTED: "stopped"}.get(code or error.exit_code, "error")
+        rule = f" [{error.rule}]" if error.rule else ""
+        click.echo(f"{style(word + rule + ':', word)} {clean(error.message)}", err=True)
+        if error.hint:
+            click.echo(f"  {clean(error.hint)}", err=True)
+    sys.exit(code or error.exit_code)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup, leave it
+            signal.signal(number, _interrupt)
+    try:
+        for word in sys.argv:
+            word.encode()
+        code = iforge(prog_name="iforge", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        code = 0
+    except click.UsageError as error:
+        _fail(BadInput(error.format_message(), f"See: {error.ctx.command_path if error.ctx else 'iforge'} --help"))
+    except (click.Abort, KeyboardInterrupt):
+        _fail(
+            ForgeError("interrupted.", "Nothing that was recorded is lost: run it again to go on."),
+            INTERRUPTED,
+        )
+    except ForgeError as error:
+        _fail(error)
+    except UnicodeEncodeError:
+        _fail(BadInput("an argument, or the terminal, is not UTF-8.", "Set LANG=C.UTF-8."))
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        _fail(ForgeError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space."))
+    sys.exit(code)

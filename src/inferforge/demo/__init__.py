@@ -1,0 +1,1 @@
+"""`iforge demo`: two real Tasks on a real engine, on the CPU."""

@@ -1,0 +1,1 @@
+"""The Task Loop: define a Loop Block, route it, execute it, and ask "Task Goal Met?" (L1)."""

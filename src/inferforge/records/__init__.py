@@ -1,0 +1,1 @@
+"""Durable logs, blobs and locks. Nothing here knows what is stored in them."""

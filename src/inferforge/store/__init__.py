@@ -1,0 +1,1 @@
+"""Typed, durable access to Tasks, and the index that lists them."""

@@ -1,0 +1,1 @@
+"""Verification: checks produce metrics, and one judge decides."""

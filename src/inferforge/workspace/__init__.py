@@ -1,0 +1,1 @@
+"""The folder in which an engineer's Tasks live."""

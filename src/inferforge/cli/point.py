@@ -1,0 +1,106 @@
+"""`iforge point …`"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from inferforge.cli.common import FILE, Result, api_key_option, caller, command, traffic_options
+from inferforge.cli.terminal import clean, progress, style, table
+from inferforge.cli.verdicts import describe_point
+from inferforge.errors import BadInput
+from inferforge.points.dimensions import differences, dimensions, plain, show_value
+from inferforge.points.schema import Point
+from inferforge.points.traffic import cells
+
+if TYPE_CHECKING:
+    from inferforge.ops.points import Traffic
+
+
+def _read(path: Path) -> Point:
+    from inferforge.ops.inputs import read_point
+
+    return read_point(path)
+
+
+def traffic_from(typed: dict[str, Any]) -> "Traffic":
+    """The options of `traffic_options`, as changes to a Scenario."""
+    from inferforge.ops.points import Traffic
+
+    scenario = {"api": typed.pop("api"), "ignore_eos": False if typed.pop("no_ignore_eos") else None}
+    tokenizer, root = typed.pop("tokenizer"), caller().root
+    if tokenizer and Path(tokenizer).exists():
+        tokenizer = str(Path(tokenizer).absolute())
+    typed |= {
+        "dataset": typed["dataset"] and os.path.relpath(typed["dataset"], root),
+        "steady": typed["steady"] or None,
+    }
+    grid, scenario = ({key: value for key, value in part.items() if value is not None} for part in (typed, scenario))
+    return Traffic(grid, scenario, tokenizer)
+
+
+@click.group()
+def point() -> None:
+    """Check, show, compare and capture Deployment Points."""
+
+
+@command(point)
+@click.argument("files", nargs=-1, required=True, type=FILE)
+def check(files: tuple[Path, ...]) -> Result:
+    """Check that each Point's layers fit together."""
+    found = {str(file): _read(file) for file in files}
+    views = [{"file": file, "gpus": each.gpus, "cells": list(cells(each.scenario))} for file, each in found.items()]
+    counts = {file: len(cells(each.scenario)) for file, each in found.items()}
+    lines = [
+        f"{style('ok')}  {clean(file)}: {describe_point(found[file])}, {count} cell{'s' * (count > 1)}"
+        for file, count in counts.items()
+    ]
+    return Result(views if views[1:] else views[0], lambda: lines)
+
+
+@command(point)
+@click.argument("file", type=FILE)
+def show(file: Path) -> Result:
+    """List every dimension of a Point, by the names that --set takes."""
+    found = dimensions(_read(file))
+    return Result(found, lambda: table([[clean(name), clean(show_value(value))] for name, value in found.items()]))
+
+
+@command(point)
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+def diff(a: Path, b: Path) -> Result:
+    """List the dimensions in which two Points differ."""
+    found = differences(_read(a), _read(b))
+    rows = [[clean(name), clean(show_value(x)), "→", clean(show_value(y))] for name, (x, y) in found.items()]
+    value = [{"dimension": name, "a": x, "b": y} for name, (x, y) in found.items()]
+    return Result(value, lambda: table(rows) or ["They are the same Point."])
+
+
+@command(point)
+@click.argument("source", metavar="SCRIPT|URL")
+@click.option("-o", "--output", type=FILE, help="Write it to this new file.")
+@click.option("--accelerator", metavar="MODEL", help="[default: this machine's]")
+@api_key_option()
+@traffic_options(grid=True)
+def capture(source: str, output: Path | None, accelerator: str | None, api_key: str | None, **typed: Any) -> Result:
+    """Make a Point from a launch script, which is read and not run, or from a running SGLang server."""
+    from inferforge.config.yamlfile import dump
+    from inferforge.ops.points import capture_point
+
+    if output and output.exists():
+        raise BadInput(f"{output} exists.", "Choose another name, or delete it.")
+    made, captured = capture_point(caller(), source, traffic_from(typed), api_key, accelerator)
+    data = plain(made)
+    data["runtime"] = {"engine": made.runtime.engine} | data.get("runtime", {})
+    data["accelerator"] = data.pop("accelerator")
+    for note in [
+        *captured.notes,
+        *(f"A key was left out: export {name} before you deploy." for name in captured.secrets),
+    ]:
+        progress.step(note)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(dump(data), encoding="utf-8")
+    return Result(data, lambda: [f"Wrote {output}: {describe_point(made)}"] if output else dump(data).splitlines())

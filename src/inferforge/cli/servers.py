@@ -1,0 +1,57 @@
+"""`iforge deploy`, `stop` and `logs`."""
+
+import time
+
+import click
+
+from inferforge.cli.common import COUNT, Result, caller, command
+from inferforge.cli.terminal import clean, style
+from inferforge.ops import servers
+
+
+@command()
+@click.argument("target", metavar="POINT_FILE|ID")
+@click.option("--name", help="For `stop` and `logs`.  [default: the file's name]")
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="[default: a free one]")
+def deploy(target: str, name: str | None, port: int | None) -> Result:
+    """Start a Point, or a Task's candidate, and wait until it answers a real request."""
+    up = servers.deploy(caller(), target, name, port)
+    state = "was already up" if up["attached"] else "is ready"
+    lines = [f"{clean(up['name'])} {state} at {style(up['url'], 'bold')}, serving {clean(up['model'])}"]
+    return Result(up, lambda: [*lines, f"Stop it: {style(clean('iforge stop ' + up['name']), 'command')}"])
+
+
+@command()
+@click.argument("name", required=False, metavar="[NAME|ID]")
+@click.option("--all", "everything", is_flag=True, help="Every deployment and detached loop.")
+def stop(name: str | None, everything: bool) -> Result:
+    """Stop a deployment, or a Task's detached loop, with all its processes."""
+    if bool(name) == everything:
+        raise click.UsageError("Give a name, or --all.")
+    stopped = servers.stop(caller(), name)
+    return Result(
+        {"stopped": stopped},
+        lambda: [f"Stopped {clean(each)}." for each in stopped] or ["Nothing was running."],
+    )
+
+
+@command()
+@click.argument("name", metavar="NAME|ID")
+@click.option("--arm", type=click.Choice(["baseline", "candidate"]), help="That arm's last server.")
+@click.option("-n", "--lines", "count", type=COUNT, default=100, metavar="N", show_default=True)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until it ends.")
+def logs(name: str, arm: str | None, count: int, follow: bool) -> Result:
+    """Print the end of a deployment's log, or of the last thing that a Task launched."""
+    run = servers.log_source(caller(), name, arm)
+    if not follow:
+        text = run.output(count)
+        return Result({"run": run.id, "log": text}, lambda: clean(text).splitlines())
+    to_stderr = bool(click.get_current_context().params["as_json"])
+    text, offset = run.output(count), run.output_from(None)[1]
+    while True:
+        click.echo(clean(text), nl=False, err=to_stderr)
+        ending = run.ending()
+        text, offset = run.output_from(offset)
+        if ending and not text:
+            return Result({"run": run.id, "code": ending.code}, lambda: [style(f"It {run.ending()}.", "dim")])
+        time.sleep(0.2)

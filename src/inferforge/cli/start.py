@@ -1,0 +1,79 @@
+"""`iforge init`, `doctor`, `status` and `demo`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from inferforge.cli.common import FILE, Result, caller, command
+from inferforge.cli.tasks_view import task_rows
+from inferforge.cli.terminal import clean, one_line, style, table
+from inferforge.ops import views
+
+
+@command()
+@click.argument("folder", metavar="[DIR]", type=FILE, default=".")
+def init(folder: Path) -> Result:
+    """Make a workspace. Whatever is already in DIR is kept."""
+    from inferforge.workspace.root import create
+
+    root = create(folder).root
+    steps = [
+        ["iforge point capture serve.sh -o points/chat.yaml", "make a Point from your launch script"],
+        ["iforge task new task.yaml", "freeze a Task"],
+        ["iforge run ID", "try its candidates"],
+    ]
+    rows = [[style(line, "command"), meaning] for line, meaning in steps]
+    return Result({"workspace": root}, lambda: [f"Workspace: {clean(root)}", *table(rows, indent="  ")])
+
+
+@command()
+def doctor() -> Result:
+    """Check this machine and this workspace's records."""
+    from inferforge.ops.doctor import doctor as examine
+
+    found = examine(caller())
+    rows = [[style(each.state), each.name, one_line(each.detail, 500)] for each in found]
+    return Result([each._asdict() for each in found], lambda: table(rows), int(any(e.state == "fault" for e in found)))
+
+
+@command()
+def status() -> Result:
+    """What needs you now, and what is under way."""
+    from inferforge.ops.servers import deployments
+
+    view: views.View = views.status(caller()) | {"deployments": deployments(caller())}
+
+    def lines() -> Iterator[str]:
+        for key, title in (("needs_you", "Needs you"), ("running", "Running"), ("open", "Not started")):
+            if view[key]:
+                yield from (style(title, "bold"), *task_rows(view[key], steps=key != "open"), "")
+        if view["not_shown"]:
+            yield from (f"{view['not_shown']:,} more: iforge task list --all", "")
+        if rows := [[clean(each[key]) for key in ("name", "url", "model")] for each in view["deployments"]]:
+            yield from (style("Deployments", "bold"), *table(rows), "")
+        counts = ", ".join(f"{count:,} {state}" for state, count in view["counts"].items())
+        calm = "" if view["needs_you"] else "Nothing needs you. "
+        yield f"{calm}Tasks: {counts}." if counts else "No Tasks yet. Make one: iforge task new FILE"
+
+    return Result(view, lines)
+
+
+@command()
+@click.argument("folder", metavar="[DIR]", type=FILE, default="iforge-demo")
+@click.option(
+    "--engine",
+    type=click.Choice(["sglang", "transformers"]),
+    default="sglang" if sys.platform == "linux" else "transformers",
+    help="[default: sglang on Linux, and transformers elsewhere]",
+)
+def demo(folder: Path, engine: str) -> Result:
+    """Install a real engine for the CPU, and run two real Tasks on it. Run it again to resume."""
+    from inferforge.cli.work import outcome_lines
+    from inferforge.demo.run import EXPECTED, run_demo
+
+    tasks = run_demo(caller(), folder, engine)
+    explore = f"Look around: {style(clean(f'cd {folder} && iforge status'), 'command')}"
+    code = 0 if tuple(task.state.replace("delivered", "verified") for task in tasks) == EXPECTED else 1
+    return Result([views.full(task) for task in tasks], lambda: [*outcome_lines(tasks), "", explore], code)

@@ -1,0 +1,205 @@
+"""`iforge task …`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
+from inferforge.cli.tasks_view import gate_lines, task_lines, task_rows
+from inferforge.cli.terminal import indented, style
+from inferforge.cli.verdicts import change_lines, verdict_lines
+from inferforge.ops import steer, views
+from inferforge.tasks.events import Handoff, State
+from inferforge.tasks.state import Task
+from inferforge.tasks.verdict import EXIT_CODES
+
+LISTED = 50
+ID = click.argument("task_id", metavar="ID")
+AMOUNT = click.FloatRange(min=0, min_open=True, max=1e9)
+
+
+def changed(task: Task) -> Result:
+    view = views.brief(task)
+    return Result(view, lambda: task_rows([view], steps=True))
+
+
+@click.group()
+def task() -> None:
+    """Define Tasks, look at them and steer them. Any unique start of an ID will do."""
+
+
+@command(task)
+@click.argument("files", nargs=-1, required=True, type=FILE)
+def new(files: tuple[Path, ...]) -> Result:
+    """Check the Tasks in FILES, and freeze their Contracts."""
+    from inferforge.ops import define
+
+    tasks = define.new(caller(), list(files))
+    briefs = [views.brief(each) for each in tasks]
+
+    def lines() -> Iterator[str]:
+        yield from task_rows(briefs)
+        if len(tasks) == 1:
+            yield from (out for line in gate_lines(tasks[0]) for out in indented(line, " " * 10))
+            yield f"Next: {style(briefs[0]['next'], 'command')}"
+
+    return Result(briefs, lines)
+
+
+@command(task, "list")
+@click.option("--state", "states", multiple=True, type=click.Choice(get_args(State)), help="Only Tasks in this state.")
+@click.option("--all", "everything", is_flag=True, help=f"Go beyond the latest {LISTED}.")
+def list_(states: tuple[str, ...], everything: bool) -> Result:
+    """List Tasks, the most recently changed first."""
+    found = views.list_tasks(caller(), states, None if everything else LISTED)
+    more = [style(f"These are the latest {LISTED}; --all shows every one.", "dim")] * (
+        len(found) == LISTED and not everything
+    )
+    return Result(found, lambda: [*task_rows(found), *more] or ["No Tasks. Make one: iforge task new FILE"])
+
+
+@command(task)
+@ID
+def show(task_id: str) -> Result:
+    """Show a Task: its Contract, its Loop Blocks and its last verdict."""
+    found = views.show(caller(), task_id)
+    return Result(views.full(found), lambda: task_lines(found))
+
+
+@command(task)
+@ID
+def diff(task_id: str) -> Result:
+    """Show how a Task's candidate differs from its baseline."""
+    found = views.show(caller(), task_id)
+    lines = change_lines(found.baseline, found.changes) if found.baseline else []
+    return Result({"changes": found.changes}, lambda: lines or ["No change."])
+
+
+@command(task)
+@ID
+def path(task_id: str) -> Result:
+    """Print a Task's folder, where its artifacts go."""
+    folder = views.folder(caller(), task_id)
+    return Result({"path": folder}, lambda: [str(folder)])
+
+
+@command(task)
+@ID
+@click.option("--block", type=COUNT, metavar="N", help="Of this Loop Block, not the last.")
+def evidence(task_id: str, block: int | None) -> Result:
+    """Print every launch and run behind a verdict, as JSON."""
+    import json
+
+    found = views.evidence(caller(), task_id, block)
+    return Result(found, lambda: [json.dumps(found, indent=2)])
+
+
+@command(task, "set")
+@ID
+@click.argument("settings", nargs=-1, required=True, metavar="DIMENSION=VALUE...")
+def set_(task_id: str, settings: tuple[str, ...]) -> Result:
+    """Change a Task's candidate, within its Scope."""
+    from inferforge.ops import work
+
+    found = work.set_candidate(caller(), task_id, list(settings))
+    lines = change_lines(found.baseline, found.changes) if found.baseline else []
+    step = f"Next: {style(f'iforge verify {found.id}', 'command')}"
+    return Result(views.brief(found) | {"changes": found.changes}, lambda: [*(lines or ["No change."]), step])
+
+
+@command(task)
+@ID
+@click.option("--summary", help="The result, in your words. It is recorded, and proves nothing.")
+def deliver(task_id: str, summary: str | None) -> Result:
+    """Offer the candidate and its artifacts as the Deliverable, and verify them."""
+    from inferforge.ops import work
+
+    verdict = work.verify(caller(), task_id, summary=summary)
+    return Result(verdict, lambda: verdict_lines(verdict), EXIT_CODES[verdict.verdict])
+
+
+_HANDOFF_HELP = {
+    "done": "What is done.",
+    "state": "The current state.",
+    "judgments": "Which judgments still hold.",
+    "questions": "The open questions.",
+    "start": "Where to start.",
+}
+
+
+@command(task)
+@ID
+@options(
+    *(click.option(f"--{name}", required=True, callback=not_blank, help=text) for name, text in _HANDOFF_HELP.items())
+)
+def handoff(task_id: str, **fields: str) -> Result:
+    """End a Task with a Follow-up Handoff."""
+    return changed(steer.hand_off(caller(), task_id, Handoff(**fields)))
+
+
+@command(task)
+@ID
+@click.option("--reason", required=True, callback=not_blank)
+def reject(task_id: str, reason: str) -> Result:
+    """End a Task as a documented rejection. A measured candidate must have fallen short."""
+    return changed(steer.reject(caller(), task_id, reason))
+
+
+@command(task)
+@ID
+@click.argument("text", callback=not_blank)
+def clarify(task_id: str, text: str) -> Result:
+    """Record a clarification. It changes nothing that is judged."""
+    return changed(steer.clarify(caller(), task_id, text))
+
+
+@command(task)
+@ID
+@click.option("--reason", default="")
+def pause(task_id: str, reason: str) -> Result:
+    """Pause a Task. A Verification under way is broken off."""
+    return changed(steer.pause(caller(), task_id, reason))
+
+
+@command(task)
+@ID
+def resume(task_id: str) -> Result:
+    """Let a waiting Task be run again."""
+    return changed(steer.resume(caller(), task_id))
+
+
+@command(task)
+@ID
+@click.option("--blocks", type=COUNT, metavar="N")
+@options(*(click.option(f"--{name}", type=AMOUNT, metavar="N") for name in ("hours", "gpu-hours", "usd")))
+def extend(task_id: str, **more: float | None) -> Result:
+    """Add to a Task's budget."""
+    return changed(steer.extend(caller(), task_id, {name: amount for name, amount in more.items() if amount}))
+
+
+@command(task)
+@ID
+@click.argument("file", type=FILE)
+@click.option("--reason", default="")
+def supersede(task_id: str, file: Path, reason: str) -> Result:
+    """Replace a Task with a linked one, whose Contract is in FILE."""
+    from inferforge.ops import define
+
+    return changed(define.supersede(caller(), task_id, file, reason))
+
+
+@command(task)
+@ID
+def accept(task_id: str) -> Result:
+    """Take a verified Task's Deliverable."""
+    return changed(steer.accept(caller(), task_id))
+
+
+@command(task)
+@ID
+@click.option("--reason", default="abandoned by a person")
+def abandon(task_id: str, reason: str) -> Result:
+    """Give a Task up. Its records stay."""
+    return changed(steer.abandon(caller(), task_id, reason))

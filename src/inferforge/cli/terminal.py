@@ -1,0 +1,108 @@
+"""Writing to a terminal or a pipe. Results go to stdout, and progress to stderr."""
+
+import os
+import re
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from inferforge.progress import Progress
+
+_COLOURS = {
+    "green": ("pass", "verified", "delivered", "ok", "better"),
+    "red": ("fail", "rejected", "damaged", "fault", "error", "worse"),
+    "yellow": ("inconclusive", "waiting", "handed_off", "note", "stopped"),
+    "magenta": ("invalid",),
+    "cyan": ("running", "command"),
+}
+_COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words}
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+QUIET_SECONDS = 10  # between two status lines in a pipe
+
+
+def clean(text: object) -> str:
+    """Somebody's text, with nothing left in it that a terminal would obey."""
+    return _CONTROL.sub("", str(text))
+
+
+def one_line(text: object, limit: int = 200) -> str:
+    words = " ".join(clean(text).split())
+    return words if len(words) <= limit else words[: limit - 1] + "…"
+
+
+def style(text: str, kind: str = "") -> str:
+    """`text` in the manner of `kind`: bold, dim, or the colour of a state or verdict (by default, itself)."""
+    kind = kind or text
+    if os.environ.get("NO_COLOR") or not text:
+        return text
+    return click.style(text, fg=_COLOUR_OF.get(kind), bold=kind == "bold" or None, dim=kind == "dim" or None)
+
+
+def _width(text: str) -> int:
+    plain = click.unstyle(text)
+    return len(plain) if plain.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in plain)
+
+
+def table(rows: Sequence[Sequence[str]], right: Iterable[int] = (), indent: str = "") -> list[str]:
+    """Lines of aligned columns, those numbered in `right` flush right."""
+    widths, right = [max(map(_width, column)) for column in zip(*rows, strict=True)], set(right)
+    lines = []
+    for row in rows:
+        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [pads[n] + cell if n in right else cell + pads[n] for n, cell in enumerate(row) if widths[n]]
+        lines.append((indent + "  ".join(cells)).rstrip())
+    return lines
+
+
+def indented(text: object, indent: str) -> list[str]:
+    return [indent + line for line in clean(text).splitlines()]
+
+
+def emit(lines: Iterable[str]) -> None:
+    progress.clear()
+    click.echo("\n".join(lines))
+
+
+def emit_json(value: object) -> None:
+    progress.clear()
+    click.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)))
+
+
+class TerminalProgress(Progress):
+    """On a terminal the status is one line that is rewritten; in a pipe it is printed now and then."""
+
+    def __init__(self) -> None:
+        self._began = self._last = time.monotonic()
+        self._showing = False
+
+    def _stamp(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        return f"{minutes:3d}:{seconds:02d}"
+
+    def step(self, text: str) -> None:
+        self.clear()
+        click.echo(f"{style(self._stamp(), 'dim')}  {one_line(text, 400)}", err=True)
+        self._last = time.monotonic()
+
+    def status(self, text: str) -> None:
+        live = sys.stderr.isatty()
+        if time.monotonic() - self._last < (0.1 if live else QUIET_SECONDS):
+            return
+        if not live:
+            self.step(one_line(text, 120))
+            return
+        line = one_line(text, max(20, (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 10))
+        click.echo(f"\r\x1b[K{style(f'{self._stamp()}  {line}', 'dim')}", err=True, nl=False)
+        self._showing, self._last = True, time.monotonic()
+
+    def clear(self) -> None:
+        if self._showing:
+            click.echo("\r\x1b[K", err=True, nl=False)
+            self._showing = False
+
+
+progress = TerminalProgress()

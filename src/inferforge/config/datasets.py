@@ -1,0 +1,100 @@
+"""Tables of prompts, or of questions and answers, in JSONL or CSV."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from inferforge.config.text import MEGABYTE, decode
+from inferforge.errors import BadInput, suggest
+
+MAX_BYTES = 256 * MEGABYTE
+QUESTIONS = ("question", "prompt", "input", "problem", "text", "query")
+ANSWERS = ("answer", "target", "expected", "output", "label", "solution")
+
+Row = dict[str, Any]
+
+
+def read_prompts(data: bytes, name: str) -> tuple[str, ...]:
+    return tuple(row[0] for row in _read(data, name, [(None, QUESTIONS)]))
+
+
+def read_questions(
+    data: bytes, name: str, question: str | None = None, answer: str | None = None
+) -> list[tuple[str, str]]:
+    """Each question with its answer. The two columns are found by their usual names unless given."""
+    return [(q, a) for q, a in _read(data, name, [(question, QUESTIONS), (answer, ANSWERS)])]
+
+
+def _read(data: bytes, name: str, columns: list[tuple[str | None, tuple[str, ...]]]) -> list[list[str]]:
+    text = decode(data, name)
+    wanted = [(_plain(given),) if given else usual for given, usual in columns]
+    rows = _jsonl(text, name) if text.lstrip().startswith(("{", "[")) else _csv(text, name, wanted)
+    table = [[_cell(row, names, f"{name}:{line}") for names in wanted] for line, row in rows]
+    if not table:
+        raise BadInput(f"{name}:1: the dataset has no rows.", "Add at least one.")
+    return table
+
+
+def _plain(column: str) -> str:
+    return column.strip().lower()
+
+
+def _cell(row: Row, names: tuple[str, ...], place: str) -> str:
+    column = next((name for name in names if name in row), None)
+    if column is None:
+        found = ", ".join(row) or "none"
+        hint = suggest(names[0], row) if len(names) == 1 else f"Name one of them {' or '.join(names[:3])}."
+        raise BadInput(f'{place}: no "{names[0]}" column; the columns are: {found[:200]}.', hint)
+    value = row[column]
+    if value is None or isinstance(value, dict | list) or not str(value).strip():
+        state = "is empty" if value is None or isinstance(value, str) else "is not text or a number"
+        raise BadInput(f'{place}: "{column}" {state}.', "Fill it in, or remove the row.")
+    return str(value).strip()
+
+
+def _jsonl(text: str, name: str) -> Iterator[tuple[int, Row]]:
+    for line, content in enumerate(text.split("\n"), 1):
+        if content.strip():
+            try:
+                row = msgspec.json.decode(content, type=Row)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise BadInput(f"{name}:{line}: {error}.", "JSONL has one whole {…} object on each line.") from None
+            yield line, {_plain(key): value for key, value in row.items()}
+
+
+def _csv(text: str, name: str, wanted: list[tuple[str, ...]]) -> Iterator[tuple[int, Row]]:
+    csv.field_size_limit(MAX_BYTES)
+    skipped, separator = _find_header(text, wanted)
+    lines = io.StringIO(text.split("\n", skipped)[-1])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    header: list[str] = []
+    try:
+        for cells in reader:
+            line, plain = skipped + reader.line_num, [_plain(cell) for cell in cells]
+            if not any(plain) or plain == header:
+                continue
+            if not header:
+                header = plain
+                if twice := next((n for names in wanted for n in names if header.count(n) > 1), None):
+                    raise BadInput(f'{name}:{line}: two columns are named "{twice}".', "Rename one.")
+            elif any(plain[len(header) :]):
+                hint = f"Put quotes around text that has {separator!r} in it."
+                raise BadInput(f"{name}:{line}: {len(cells)} cells, but the header has {len(header)}.", hint)
+            else:
+                yield line, dict.fromkeys(header) | dict(zip(header, cells, strict=False))
+    except csv.Error as error:
+        raise BadInput(f"{name}:{skipped + reader.line_num}: not valid CSV: {error}.", "Check its quotes.") from None
+
+
+def _find_header(text: str, wanted: list[tuple[str, ...]]) -> tuple[int, str]:
+    """How many lines stand above the header, such as a title, and the separator that the header uses."""
+    for number, line in enumerate(text[:MEGABYTE].split("\n")[:20]):
+        for separator in ",;\t|":
+            columns = {_plain(cell).strip('"') for cell in line.split(separator)}
+            if all(columns.intersection(names) for names in wanted):
+                return number, separator
+    first = text.lstrip().partition("\n")[0]
+    return 0, max(",;\t|", key=first.count)

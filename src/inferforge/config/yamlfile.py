@@ -1,0 +1,118 @@
+"""YAML 1.2 documents that remember the line of every key."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from inferforge.errors import BadInput, KeyPath
+
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # in one document, with its aliases expanded
+_TYPED = ("int", "float", "bool", "null")
+
+
+class Document:
+    def __init__(self, name: str, node: Node, yaml: YAML) -> None:
+        self.name, self._yaml = name, yaml
+        self._lines: dict[KeyPath, int] = {(): node.start_mark.line + 1}
+        self._values = 0
+        with self.blame():
+            self.data = self._build(node, ())
+
+    @contextmanager
+    def blame(self, *prefix: str | int) -> Iterator[None]:
+        """Put the file and line in front of any BadInput about this document, or its part at `prefix`."""
+        try:
+            yield
+        except Located:
+            raise
+        except BadInput as error:
+            at = (*prefix, *error.at)
+            while at not in self._lines:
+                at = at[:-1]
+            raise Located(f"{self.name}:{self._lines[at]}: {error.message}", error.hint, rule=error.rule) from None
+
+    def _build(self, node: Node, at: KeyPath) -> Any:
+        self._values += 1
+        self._lines.setdefault(at, node.start_mark.line + 1)
+        if len(at) > MAX_DEPTH or self._values > MAX_VALUES:
+            limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
+            raise BadInput(f"the document has more than {limits}.", "Check its aliases.", at=at)
+        if isinstance(node, ScalarNode):
+            return self._scalar(node, at)
+        if isinstance(node, MappingNode):
+            return self._mapping(node, at)
+        return [self._build(item, (*at, number)) for number, item in enumerate(node.value)]
+
+    def _scalar(self, node: ScalarNode, at: KeyPath) -> Any:
+        if str(node.tag).rpartition(":")[2] not in _TYPED:
+            return node.value  # dates too: a revision such as 2026-08-01 is text
+        try:
+            value = self._yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            raise BadInput(f"cannot read {node.value[:40]!r}.", "Put it in quotes.", at=at) from None
+        unfit = isinstance(value, int | float) and not (abs(value) < 2**63 and math.isfinite(value))
+        return node.value if unfit else value  # such as a commit hash that is all digits
+
+    def _mapping(self, node: MappingNode, at: KeyPath) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, ScalarNode):
+                raise BadInput("a key must be plain text.", "If the value starts with {, put it in quotes.", at=at)
+            key, first = key_node.value, self._lines.get((*at, key_node.value))
+            self._lines[*at, key] = key_node.start_mark.line + 1
+            if key in own:
+                raise BadInput(f'duplicate key "{key}".', f"It is also on line {first}: keep one.", at=(*at, key))
+            value = self._build(value_node, (*at, key))
+            parts = value if isinstance(value, list) else [value]
+            if key == "<<" and all(isinstance(part, dict) for part in parts):
+                merged = {k: v for part in reversed(parts) for k, v in part.items()} | merged
+            else:
+                own[key] = value
+        return merged | own
+
+
+class Located(BadInput):
+    """Bad input whose message already begins with its file and line."""
+
+
+def parse(text: str, name: str) -> list[Document]:
+    """The documents in `text` that are not empty."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH * 2
+    try:
+        documents = [Document(name, node, yaml) for node in yaml.compose_all(text)]
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+        hint = "Indent with spaces, and put quotes around text that has any of : { } [ ] # in it."
+        raise Located(f"{name}:{line}: not valid YAML: {problem}.", hint) from None
+    except RecursionError:
+        raise Located(f"{name}:1: the document has more than {MAX_DEPTH} levels.", "Flatten it.") from None
+    return [document for document in documents if document.data is not None]
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on the command line. Numbers, true, false, null and [lists] are read as in a file."""
+    if text.lstrip().startswith("{"):
+        return text  # JSON for an engine's flag
+    try:
+        value = parse(f"- {text}", "value")[0].data[0]
+    except BadInput:
+        return text
+    return text if isinstance(value, str | dict) else value
+
+
+def dump(data: object) -> str:
+    yaml, out = YAML(), StringIO()
+    yaml.width = 1000
+    yaml.dump(data, out)
+    return out.getvalue()

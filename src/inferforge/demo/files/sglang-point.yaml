@@ -1,0 +1,15 @@
+# The baseline: SGLang on the CPU, serving one request at a time.
+model:
+  id: HuggingFaceTB/SmolLM2-135M-Instruct
+  path: $MODEL
+  weights: bf16
+scenario:
+  traffic: {input_len: 32, output_len: 24, concurrency: 8, requests: 8}
+runtime:
+  engine: sglang
+  version: 0.5.23
+  python: $PYTHON
+  args: {attention-backend: torch_native, max-total-tokens: 8192, max-running-requests: 1}
+  env: {CUDA_VISIBLE_DEVICES: "", HF_HUB_OFFLINE: 1}
+  startup_timeout: 10m
+accelerator: {model: cpu}

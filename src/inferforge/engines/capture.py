@@ -1,0 +1,175 @@
+"""Making a Point from a launch script or a running SGLang server."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inferforge.config.text import read_text
+from inferforge.engines import sglang
+from inferforge.engines.machine import gpu_names
+from inferforge.errors import BadInput
+from inferforge.guard.secrets import REFERENCE, is_secret_name, variable_for
+from inferforge.load.endpoint import Endpoint
+from inferforge.points.dimensions import flag_name
+
+_PASS_THROUGH = ("exec", "nohup", "env", "time", "setsid")
+_NOT_SERVERS = ("echo", "printf", "curl", "pkill", "pgrep", "grep", "wget")
+_BY_HAND = "Start the server, and run: iforge point capture URL"
+
+
+class Captured(msgspec.Struct):
+    """A Point without its Scenario, as plain data. Each key in it is a ${NAME}, whose value is in `secrets`."""
+
+    data: dict[str, Any] = {}
+    secrets: dict[str, str] = {}
+    notes: list[str] = []
+
+
+def from_server(endpoint: Endpoint) -> Captured:
+    info = sglang.server_info(endpoint)
+    if not isinstance(info.get("launch_command"), str):
+        raise BadInput(f"{endpoint.url} does not say how it was launched.", "Capture its launch script instead.")
+    # The words are joined with spaces and no quotes, so only a flag marks where JSON ends.
+    words: list[str] = []
+    for part in re.split(r"(?:^| )(?=--[a-z])", info["launch_command"]):
+        flag, _, value = part.partition(" ")
+        words += [flag, value] if value.startswith(("{", "[", "/")) else part.split()
+    captured = _sglang({"device": info.get("device")} if info.get("device") == "cpu" else {}, words, {})
+    captured.data["runtime"]["version"] = info.get("version")
+    captured.notes.append("A server does not report its environment or its Python: add runtime.env and runtime.python.")
+    return captured
+
+
+def from_script(path: Path, start: str = "") -> Captured:
+    """`start` is the folder in which the script is run, if that is not the one in which the Point will be."""
+    from inferforge.engines import script
+
+    found = [
+        c for c in script.commands(read_text(path), str(path), start) if c.words and c.words[0] not in _NOT_SERVERS
+    ]
+    servers = [c for c in found if _sglang_end(c.words)] or [c for c in found if _serves(c.words)]
+    if len(servers) != 1:
+        lines = " and ".join(str(command.line) for command in servers)
+        problem = f"servers start on lines {lines}" if servers else "no line starts SGLang, or a server with a --port"
+        raise BadInput(f"{path}:{servers[-1].line if servers else 1}: {problem}.", "Give a script that starts one.")
+    line, words, env, folder, venv = servers[0]
+    while words[0] in _PASS_THROUGH or re.match(r"\w+=", words[0]):
+        name, equals, value = words.pop(0).partition("=")
+        env |= {name: value} if equals else {}
+    if words[0] in ("docker", "podman", "ssh", "srun", "sudo"):
+        hint = "Run iforge where the server runs, with a script that starts it directly."
+        raise BadInput(f"{path}:{line}: the server starts through {words[0]}, out of the harness's reach.", hint)
+    if unknown := script.unknown_line(" ".join([*words, *env.values(), folder, venv])):
+        raise BadInput(
+            f"{path}:{unknown}: the launch depends on a value that only running this line would give.",
+            _BY_HAND,
+        )
+    if venv:
+        env["PATH"] = f"{venv}/bin:${{PATH}}"
+    try:
+        captured = _launch(words, env, folder)
+    except BadInput as error:
+        raise BadInput(f"{path}:{line}: {error.message}", error.hint) from None
+    for other in found:
+        if other.line < line and other.words[0] in ("source", ".", "conda") and "/bin/activate" not in other.words[-1]:
+            captured.notes.append(f"{path}:{other.line} is not run: do `{' '.join(other.words)}` in your shell first.")
+    return captured
+
+
+def _sglang_end(words: list[str]) -> int:
+    """How many words it takes to start SGLang; 0 if they do not."""
+    for end in range(2, len(words) + 1):
+        if (Path(words[end - 2]).name, words[end - 1]) in (
+            ("-m", "sglang.launch_server"),
+            ("sglang", "serve"),
+        ):
+            return end
+    return 0
+
+
+def _serves(words: list[str]) -> bool:
+    return any(word.partition("=")[0] == "--port" for word in words) and "bench" not in " ".join(words[:4])
+
+
+def _launch(words: list[str], env: dict[str, str], folder: str) -> Captured:
+    move = f"cd {shlex.quote(folder)} && " if folder else ""
+    if end := _sglang_end(words):
+        named = {"model-path": words.pop(end)} if words[end:] and not words[end].startswith("-") else {}
+        captured = _sglang(named, words[end:], env)
+        if end == 3 and words[1] == "-m" and not folder:
+            captured.data["runtime"]["python"] = words[0]
+        else:
+            captured.data["runtime"]["command"] = move + shlex.join(words[:end])
+        return captured
+    end = next(number for number, word in enumerate(words) if word.startswith("--"))
+    args = _flags(words[end:], "command")
+    args.pop("port")
+    if "host" in args:
+        args["host"] = "127.0.0.1"
+    after_serve = words[end - 1] if words[end - 2 : end - 1] == ["serve"] else None
+    model = next((args[flag] for flag in ("served-model-name", "model", "model-path") if flag in args), after_serve)
+    runtime = {"engine": "command", "command": f"{move}{shlex.join(words[:end])} --port {{port}}"}
+    return _finish({"model": {"id": str(model or "default")}, "runtime": runtime}, args, env, on_cpu=not gpu_names())
+
+
+def _sglang(known: dict[str, Any], words: list[str], env: dict[str, str]) -> Captured:
+    args = known | _flags(words, "sglang")
+    if "config" in args:
+        raise BadInput("the settings in a --config file would be missing from the Point.", "Write them as flags.")
+    if args.get("disaggregation-mode", "null") != "null":
+        raise BadInput("this is one role of a disaggregated deployment.", "Write its Point by hand.")
+    model = {field: str(args.pop(flag)) for flag, field in sglang.MODEL_FLAGS.items() if flag in args}
+    if "id" not in model:
+        raise BadInput("the launch names no model.", "Add --model-path.")
+    role = {field: args.pop(flag) for field, names in sglang.PARALLELISM.items() for flag in names if flag in args}
+    if args.pop("enable-dp-attention", None) and "replicas" in role:
+        role["attn_dp"] = role.pop("replicas")
+    for flag in ("host", "port"):
+        args.pop(flag, None)
+    on_cpu = args.get("device") == "cpu" and args.pop("device")
+    data = {
+        "model": model,
+        "topology": {"roles": {"server": role}} if role else {},
+        "runtime": {"engine": "sglang"},
+    }
+    return _finish(data, args, env, on_cpu=bool(on_cpu))
+
+
+def _flags(words: list[str], engine: str) -> dict[str, Any]:
+    found: dict[str, list[str]] = {}
+    values: list[str] = []
+    for word in words:
+        if re.match(r"--?[a-zA-Z]", word):
+            flag, equals, value = word.partition("=")
+            if engine == "command" and flag_name(flag, engine) in found:
+                raise BadInput(f"{flag} is given twice.", "Write the Point by hand, with both in runtime.command.")
+            values = found[flag_name(flag, engine)] = [value] if equals else []
+        else:
+            values.append(word)
+    typed = {flag: [_number(value) for value in values] for flag, values in found.items()}
+    return {flag: values if values[1:] else values[0] if values else True for flag, values in typed.items()}
+
+
+def _number(word: str) -> Any:
+    if re.fullmatch(r"-?(0|[1-9]\d{0,17})", word):
+        return int(word)
+    return float(word) if re.fullmatch(r"-?(0|[1-9]\d{0,8})\.\d{1,4}", word) else word
+
+
+def _finish(data: dict[str, Any], args: dict[str, Any], env: dict[str, str], *, on_cpu: bool) -> Captured:
+    captured = Captured(data)
+    for settings in (args, env):
+        for name, value in settings.items():
+            if is_secret_name(name) and not REFERENCE.fullmatch(str(value)):
+                captured.secrets[variable_for(name)] = str(value)
+                settings[name] = f"${{{variable_for(name)}}}"
+    for name, value in env.items():  # PATH=/opt/bin:$PATH is about /opt/bin, not about the rest of our PATH
+        if name.endswith("PATH") and os.environ.get(name):
+            env[name] = value.replace(os.environ[name], f"${{{name}}}")
+    data["runtime"] |= {"args": args, "env": env}
+    data["accelerator"] = {"model": "cpu" if on_cpu else next(iter(gpu_names()), "gpu").removeprefix("NVIDIA ")}
+    return captured

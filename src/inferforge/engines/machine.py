@@ -1,0 +1,52 @@
+"""This machine: its accelerators, its ports, and whose turn it is to measure on it."""
+
+import os
+import random
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from inferforge.progress import Progress
+from inferforge.records.blobs import fingerprint
+from inferforge.records.files import locked
+from inferforge.workspace.root import cache_folder
+
+
+def gpu_names() -> list[str]:
+    """The NVIDIA GPUs here; empty if there are none or we cannot tell."""
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
+    return []
+
+
+def is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def free_port() -> int:
+    """A port below the ephemeral range, where no outgoing connection takes it while the server starts."""
+    return next(port for port in random.SystemRandom().sample(range(20000, 30000), 1000) if is_free(port))
+
+
+@contextmanager
+def exclusive_use(devices: list[str] | None, progress: Progress) -> Iterator[None]:
+    """Wait until no other measurement of this user's is on `devices`; None means the whole machine."""
+    folder = cache_folder() / "locks" / fingerprint(os.uname().nodename)  # a home may be shared by hosts
+    while True:
+        with ExitStack() as held:
+            try:
+                held.enter_context(locked(folder / "machine", shared=devices is not None, wait=False))
+                for device in devices or ():
+                    held.enter_context(locked(folder / fingerprint(device), wait=False))
+            except BlockingIOError:
+                pass
+            else:
+                yield
+                return
+        progress.status("waiting for another measurement on this machine to end")
+        time.sleep(0.5)

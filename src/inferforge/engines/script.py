@@ -1,0 +1,160 @@
+"""Reading a launch script without running it: which commands it would run, with what words and variables."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from inferforge.errors import BadInput
+from inferforge.guard.secrets import is_secret_name
+
+_BRANCHES = ("if_statement", "case_statement", "for_statement", "c_style_for_statement", "while_statement")
+_OWN_FOLDER = re.compile(r"\$\((cd\$\()?dirname\$\{?(0|BASH_SOURCE(\[0\])?)\}?(?(1)\)(&&|;)pwd)\)")
+_UNKNOWN = "\0"  # stands for text that only running the script would give; the line follows it
+
+
+class Command(NamedTuple):
+    line: int
+    words: list[str]
+    env: dict[str, str]  # what the script exports to it
+    folder: str  # where the script has gone with cd; empty if nowhere
+    venv: str  # the environment that the script has activated; empty if none
+
+
+def unknown_line(text: str) -> str | None:
+    """The line whose result `text` depends on, if it cannot be known without running the script."""
+    found = re.search(rf"{_UNKNOWN}(\d+)", text)
+    return found[1] if found else None
+
+
+def commands(source: str, name: str, folder: str = "") -> list[Command]:
+    tree = Parser(Language(tree_sitter_bash.language())).parse(source.encode())
+    node = tree.root_node
+    if node.has_error:
+        while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+            node = inner
+        raise BadInput(f"{name}:{node.start_point.row + 1}: cannot read this as a shell script.", "Check its quotes.")
+    try:
+        return list(_Reader(name, folder).walk(node, certain=True))
+    except RecursionError:
+        raise BadInput(f"{name}:1: the script is nested too deeply.", "Capture the running server instead.") from None
+
+
+def _text(node: Node | None) -> str:
+    return (node.text or b"").decode() if node else ""
+
+
+def _unknown(node: Node) -> str:
+    return f"{_UNKNOWN}{node.start_point.row + 1}{_UNKNOWN}"
+
+
+class _Reader:
+    def __init__(self, script: str, folder: str) -> None:
+        self.values: dict[str, list[str]] = {"0": [script]}  # a scalar is a list of one
+        self.exported: list[str] = []
+        self.folder, self.venv = folder, ""
+
+    def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
+        """`certain` is False where the script may or may not get to `node`."""
+        if node.type == "variable_assignment":
+            self._assign(node, certain)
+        elif node.type == "declaration_command":
+            for child in node.named_children:
+                if _text(node).startswith(("export", "declare -x")):
+                    self.exported.append(_text(child.child_by_field_name("name") or child))
+                if child.type == "variable_assignment":
+                    self._assign(child, certain)
+        elif node.type == "unset_command":
+            self.values |= {_text(child): [] if certain else [_unknown(node)] for child in node.named_children}
+        elif node.type == "command":
+            yield self._command(node)
+        else:
+            for number, child in enumerate(node.named_children):
+                guarded = node.type == "list" and number > 0 and not _text(node).startswith(("cd ", "export "))
+                yield from self.walk(child, certain=certain and not guarded and node.type not in _BRANCHES)
+
+    def _assign(self, node: Node, certain: bool) -> None:
+        name, value = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
+        is_array = value is not None and value.type == "array"
+        new = self._all_words(value.named_children) if value and is_array else [self._joined(value)]
+        if node.children[1].type == "+=":
+            old = self.values.get(name, [])
+            new = old + new if is_array else ["".join(old + new)]
+        self.values[name] = new if certain else [_unknown(node)]
+        if name in os.environ:
+            self.exported.append(name)
+
+    def _command(self, node: Node) -> Command:
+        env = {name: " ".join(self.values[name]) for name in self.exported if self.values.get(name)}
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                env[_text(child.child_by_field_name("name"))] = self._joined(child.child_by_field_name("value"))
+        program = node.child_by_field_name("name")
+        words = self._all_words([*(program.children if program else ()), *node.children_by_field_name("argument")])
+        match words:
+            case ["cd", folder]:
+                self.folder = str(Path(self.folder, folder))
+            case ["source" | ".", file] if file.endswith("/bin/activate"):
+                self.venv = str(Path(self.folder, file).absolute().parent.parent)
+        return Command(node.start_point.row + 1, words, env, self.folder, self.venv)
+
+    def _all_words(self, nodes: list[Node]) -> list[str]:
+        return [word for node in nodes if node.type != "comment" for word in self._words(node)]
+
+    def _words(self, node: Node) -> list[str]:
+        if node.type in ("simple_expansion", "expansion"):
+            return " ".join(self._expand(node)).split()
+        if node.type == "string" and re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', _text(node)):
+            return self._expand(node.named_children[0])
+        return [self._joined(node)]
+
+    def _joined(self, node: Node | None) -> str:
+        if node is None:
+            return ""
+        text = _text(node)
+        match node.type:
+            case "word" | "number":
+                return re.sub(r"\\(.)", r"\1", os.path.expanduser(text))  # noqa: PTH111
+            case "raw_string":
+                return text[1:-1]
+            case "simple_expansion" | "expansion":
+                return " ".join(self._expand(node))
+            case "concatenation":
+                return "".join(map(self._joined, node.children))
+            case "string":
+                return self._quoted(node)
+            case "command_substitution" if _OWN_FOLDER.fullmatch(re.sub(r'["\s]', "", text)):
+                return str(Path(self.values["0"][0]).absolute().parent)
+        return _unknown(node)
+
+    def _quoted(self, node: Node) -> str:
+        source, done, parts = node.text or b"", 1, []
+        for inner in [*(child for child in node.named_children if child.type != "string_content"), None]:
+            # The parser counts blanks before an expansion as part of it.
+            start = inner.end_byte - len(_text(inner).lstrip().encode()) - node.start_byte if inner else len(source) - 1
+            parts += [re.sub(r'\\(?:\n|([$"\\`]))', r"\1", source[done:start].decode()), self._joined(inner)]
+            done = inner.end_byte - node.start_byte if inner else done
+        return "".join(parts)
+
+    def _expand(self, node: Node) -> list[str]:
+        found = re.fullmatch(
+            r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}", _text(node).strip(), re.DOTALL
+        )
+        if not found:
+            return [_unknown(node)]
+        name, operator = found[1] or found[2], found[3] or ""
+        if name not in self.values and is_secret_name(name) and (name in os.environ or not operator):
+            return [f"${{{name}}}"]
+        value = self.values.get(name, [os.environ[name]] if name in os.environ else [])
+        if any(value) or name in "@*" or (name in self.values and not operator):
+            return value
+        if not operator or operator.endswith("?"):
+            return [] if name.endswith("PATH") and name != "MODEL_PATH" else [_unknown(node)]
+        default = ["".join(map(self._joined, node.named_children[1:]))]
+        if operator.endswith("="):
+            self.values[name] = default
+        return default

@@ -1,0 +1,71 @@
+"""Recognising secrets by their names, and removing them from text."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from inferforge.errors import BadInput, KeyPath
+
+MARKER = "[redacted]"
+# The name must end in the word, so that max_tokens, tokenizer and ssl_keyfile are left alone.
+_NAME = (
+    r"(?:[a-z0-9]+[_-]){0,8}(?:api[_-]?key|(?:access|secret|private|watermark)[_-]key|password|passwd|secret"
+    r"|(?:hf|hub|auth|access|api|bearer)[_-]token|(?-i:[A-Z0-9]+_(?:TOKEN|KEY)))"
+)
+REFERENCE = re.compile(r"\$\{(\w+)\}")
+_NOT_A_VALUE = r"(?!None\b|null\b|\\?[\"']?\$|\[redacted\]|<redacted>)"
+_LABELLED = re.compile(
+    rf"(?i)((?<![\w-])(?:--{_NAME}[ =]+|{_NAME}(?:=|[\"'] ?: ?)|authorization[\"']?: ?[\"']?bearer )"
+    rf"[\"']?){_NOT_A_VALUE}[^\s\"',;&)}}-][^\s\"',;&)}}]*"
+)
+_IN_URL = re.compile(r"(://[^/\s:@]{1,256}:)(?!\$|\[redacted\])[^/\s@]{1,1024}(?=@)")
+_WORTH_A_LOOK = re.compile(r"(?i)key|passw|secret|[_-]token\b|bearer|://")
+_SHORTEST = 8  # a shorter value, such as "1" or "EMPTY", is a placeholder, and also part of ordinary text
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(re.fullmatch(_NAME, name.lstrip("-"), re.IGNORECASE))
+
+
+def secret_values(env: Mapping[str, str]) -> list[str]:
+    return [value for name, value in env.items() if is_secret_name(name)]
+
+
+def redact(text: str, known: Iterable[str] = ()) -> str:
+    """Replace the `known` secrets, and whatever is labelled as one, with MARKER."""
+    for value in sorted(known, key=len, reverse=True):
+        if len(value) >= _SHORTEST:
+            text = text.replace(value, MARKER)
+    if not _WORTH_A_LOOK.search(text):
+        return text
+    return _IN_URL.sub(rf"\1{MARKER}", _LABELLED.sub(rf"\1{MARKER}", text))
+
+
+def refuse_secrets(data: object, at: KeyPath = ()) -> None:
+    """Raise if plain data that is about to be recorded holds a secret in clear."""
+    if isinstance(data, dict | list):
+        for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
+            refuse_secrets(inner, (*at, key))
+    elif at and not isinstance(data, bool | None):
+        name = next(str(part) for part in reversed(at) if isinstance(part, str)).rpartition(".")[2]
+        named = is_secret_name(name) and data != "" and not REFERENCE.fullmatch(str(data))
+        if named or redact(str(data)) != str(data):
+            variable = variable_for(name) if named else "MY_API_KEY"
+            hint = f'Write "${{{variable}}}" in its place, and export {variable} where you run iforge.'
+            raise BadInput(f"{name} holds a secret, which must not reach a record.", hint, rule="G5", at=at)
+
+
+def variable_for(name: str) -> str:
+    """The environment variable that stands in for a secret flag or variable."""
+    return name if name.isupper() else f"SERVER_{name.lstrip('-').upper().replace('-', '_')}"
+
+
+def resolve(text: str) -> str:
+    """Replace each ${NAME} with that variable of our environment. This is how a Point names a key."""
+
+    def value(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise BadInput(f"the Point uses {reference[0]}, which is not set.", f"Run: export {reference[1]}=…")
+        return os.environ[reference[1]]
+
+    return REFERENCE.sub(value, text)

@@ -1,0 +1,65 @@
+"""The Launcher seam."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import msgspec
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True):
+    """What to run. Only `labels` are written to disk; the rest may hold secrets."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str] = {}  # on top of the Launcher's own
+    secrets: list[str] = []  # removed from the output
+    labels: dict[str, str] = {}
+    patience: float | None = None  # seconds that it outlives its last driver; None is for ever
+
+
+class Ending(msgspec.Struct, frozen=True):
+    code: int | None  # negative for a signal; None if its supervisor was killed
+    last_line: str = ""  # of standard output
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return "lost its supervisor"
+        return f"was killed by signal {-self.code}" if self.code < 0 else f"exited with code {self.code}"
+
+
+class Run(Protocol):
+    """A process and all that it starts."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    def ending(self) -> Ending | None:
+        """How it ended, or None while it runs."""
+
+    def output(self, lines: int) -> str:
+        """The last lines of its redacted output."""
+
+    def output_from(self, offset: int | None) -> tuple[str, int]:
+        """Its output from `offset` on (None is the end), and the offset at which that stops."""
+
+    def pause(self) -> None:
+        """Take all CPU time away from it, until `resume`."""
+
+    def resume(self) -> None: ...
+
+    def fits_twice(self) -> bool:
+        """Whether the machine has ample memory for another run like this one."""
+
+    def stop(self) -> None:
+        """End every one of its processes, and return once they are gone."""
+
+
+class Launcher(Protocol):
+    def start(self, run_id: str, spec: Spec) -> Run:
+        """Start the run, or attach to it if this id was ever started. The caller becomes a driver of it."""
+
+    def runs(self, prefix: str = "") -> list[Run]:
+        """The runs whose id starts with `prefix`, oldest first."""

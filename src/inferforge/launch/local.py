@@ -1,0 +1,125 @@
+"""The `local` Launcher: each run is a folder and a supervisor on this machine."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from inferforge.errors import ForgeError
+from inferforge.launch import session
+from inferforge.launch.base import Ending, Run, Spec
+from inferforge.launch.supervisor import Started
+from inferforge.records.files import is_locked, locked
+
+_LONG_LINE = 32 << 10
+
+
+class LocalRun:
+    def __init__(self, folder: Path, driving: ExitStack | None = None) -> None:
+        self.folder, self._driving = folder, driving or ExitStack()
+        self.started = msgspec.json.decode((folder / "started.json").read_bytes(), type=Started)
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.started.labels
+
+    def _supervised(self) -> bool:
+        return is_locked(self.folder / "alive.lock")
+
+    def ending(self) -> Ending | None:
+        if self._supervised():
+            return None
+        ended = self.folder / "ended.json"
+        return msgspec.json.decode(ended.read_bytes(), type=Ending) if ended.exists() else Ending(None)
+
+    def output(self, lines: int) -> str:
+        text, _ = self.output_from(max(0, self.output_from(None)[1] - min(lines, 100_000) * _LONG_LINE))
+        return "".join(text.splitlines(keepends=True)[-lines:])
+
+    def output_from(self, offset: int | None) -> tuple[str, int]:
+        with (self.folder / "output.log").open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(size if offset is None else offset if offset <= size else 0)  # it may have been rotated
+            return file.read().decode(errors="replace"), file.tell()
+
+    def pause(self) -> None:
+        if self._supervised():
+            session.send(self.started.supervisor, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        if self._supervised():
+            session.send(self.started.supervisor, signal.SIGCONT)
+
+    def fits_twice(self) -> bool:
+        used = 0
+        for process in session.members(self.started.supervisor):
+            with suppress(psutil.Error):
+                used += process.memory_info().rss
+        # Ample, because an engine may size its cache by the memory that it finds free.
+        return used * 3 < psutil.virtual_memory().available
+
+    def stop(self) -> None:
+        supervisor = self.started.supervisor
+        if self._supervised():
+            with suppress(ProcessLookupError):
+                os.kill(supervisor, signal.SIGTERM)
+            while self._supervised():
+                time.sleep(0.01)
+        if self.ending() == Ending(None) and self._id_is_still_ours():
+            session.end(supervisor)
+            (self.folder / "ended.json").write_bytes(msgspec.json.encode(Ending(-signal.SIGKILL)))
+        self._driving.close()
+
+    def _id_is_still_ours(self) -> bool:
+        """The system gives out no id that a session still uses; but after a reboot, it starts again."""
+        try:
+            reused = psutil.Process(self.started.supervisor).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            reused = False
+        return not reused and abs(psutil.boot_time() - self.started.boot_time) < 10
+
+
+class LocalLauncher:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def start(self, run_id: str, spec: Spec) -> Run:
+        folder = self.folder / run_id
+        with ExitStack() as driving:
+            driving.enter_context(locked(folder / "driver.lock", shared=True))
+            while not (folder / "started.json").exists():
+                try:
+                    with locked(folder / "alive.lock", wait=False) as alive:
+                        if not (folder / "started.json").exists():
+                            _spawn(folder, spec, alive)
+                except BlockingIOError:  # another driver is starting it
+                    time.sleep(0.01)
+            return LocalRun(folder, driving.pop_all())
+
+    def runs(self, prefix: str = "") -> list[Run]:
+        folders = (path.parent for path in self.folder.glob(f"{prefix}*/started.json"))
+        return [*sorted(map(LocalRun, folders), key=lambda run: run.started.at)]
+
+
+def _spawn(folder: Path, spec: Spec, alive: int) -> None:
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "inferforge.launch.supervisor", str(folder)],
+        input=msgspec.json.encode(spec),
+        capture_output=True,
+        pass_fds=[alive],
+        start_new_session=True,
+    )
+    if not (folder / "started.json").exists():
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ForgeError(f"cannot start a run in {folder}: {cause}", "Check that the disk has room.")

@@ -1,0 +1,50 @@
+"""The processes of one run: its supervisor's session, and whatever left that session but not the family."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+GRACE_SECONDS = 10
+
+
+def members(supervisor: int) -> list[psutil.Process]:
+    found = set()
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == supervisor != pid:
+                found.add(psutil.Process(pid))
+    with suppress(psutil.Error):
+        found.update(psutil.Process(supervisor).children(recursive=True))
+    return [process for process in found if _alive(process)]
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose main thread has ended looks like a zombie while the others still hold its GPU.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False
+
+
+def send(supervisor: int, *signals: signal.Signals) -> bool:
+    """Signal every member. False if there was none that we may signal."""
+    reached = False
+    for process in members(supervisor):
+        with suppress(psutil.Error):
+            for number in signals:
+                process.send_signal(number)
+            reached = True
+    return reached
+
+
+def end(supervisor: int) -> None:
+    """Ask every member to end, kill those that do not, and wait until none is left."""
+    deadline = time.monotonic() + GRACE_SECONDS
+    if send(supervisor, signal.SIGTERM, signal.SIGCONT):
+        while members(supervisor) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        while send(supervisor, signal.SIGKILL):
+            time.sleep(0.02)

@@ -1,0 +1,98 @@
+"""The right to drive a Task, and getting it into a state in which it can be driven."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from inferforge.errors import ForgeError, Waiting
+from inferforge.git import GitError
+from inferforge.progress import Progress
+from inferforge.records.files import is_locked, locked
+from inferforge.tasks import context
+from inferforge.tasks.contract import ANY
+from inferforge.tasks.events import Moved
+from inferforge.tasks.life import HARNESS
+from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.workspace.root import Workspace
+
+
+@contextmanager
+def driving(workspace: Workspace, task_id: str) -> Iterator[None]:
+    """Be the Task's only driver."""
+    with ExitStack() as stack:
+        for _ in range(10):  # somebody who only looks at the lock holds it for a moment
+            with suppress(BlockingIOError):
+                stack.enter_context(locked(workspace.driver_lock(task_id), wait=False))
+                break
+            time.sleep(0.02)
+        else:
+            raise ForgeError(
+                f"Task {task_id} is being run by another process.", f"Wait, or: iforge task pause {task_id}"
+            )
+        yield
+
+
+def is_driven(workspace: Workspace, task_id: str) -> bool:
+    return is_locked(workspace.driver_lock(task_id))
+
+
+def wake(workspace: Workspace, task: Task) -> Task:
+    """Start an open Task, or take up one that waited for a repair. Raises Waiting if it must go on waiting."""
+    store = workspace.store
+    if task.state == "waiting":
+        if task.waits_for != "repair":
+            raise Waiting(f"Task {task.id} is waiting: {task.reason}", next_step(task))
+        return store.append(task.id, HARNESS, Moved("running", "trying again"))
+    if task.state != "open":
+        return task
+    imports = task.contract.context.imports
+    upstream = {wanted.task: store.load(wanted.task) for wanted in imports}
+    for wanted in imports:
+        if not context.is_ready(wanted, state := upstream[wanted.task].state):
+            hint = f"Run that first: iforge run {wanted.task}" if state in UNFINISHED else "Supersede this Task."
+            raise ForgeError(f"Task {task.id} imports {wanted.task}, which is {state}.", hint, rule="T3")
+    return store.append(task.id, HARNESS, context.start(task, upstream))
+
+
+def next_step(task: Task) -> str:
+    """What a person can do about the Task now."""
+    if task.request and task.state == "waiting":
+        return f"iforge approve {task.id}, or: iforge deny {task.id} --reason …"
+    if task.state == "waiting" and task.waits_for == "resume":
+        return f"iforge task resume {task.id}"
+    if task.state == "verified":
+        return f"iforge task accept {task.id}"
+    sweeps = task.contract.candidates or any(values != ANY for values in task.contract.scope.may_change.values())
+    return f"iforge {'run' if sweeps else 'verify'} {task.id}" if task.state in UNFINISHED else ""
+
+
+def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
+    """Commit the Journal. The records are safe without it, so a failure only delays the commit."""
+    try:
+        workspace.store.journal.checkpoint(f"Task {task.id}: {task.state}")
+    except GitError as error:
+        progress.step(f"warning: the Journal was not committed: {error}")
+
+
+class Watching(Progress):
+    """Passes progress on, and breaks off the work once a person has paused or closed the Task."""
+
+    def __init__(self, workspace: Workspace, task_id: str, inner: Progress) -> None:
+        self._store, self._id, self._inner = workspace.store, task_id, inner
+        self._seen: list[int] = []
+        self._next = 0.0
+
+    def step(self, text: str) -> None:
+        self._inner.step(text)
+
+    def status(self, text: str) -> None:
+        self._inner.status(text)
+        if time.monotonic() < self._next:
+            return
+        self._next = time.monotonic() + 0.5
+        sizes = [path.stat().st_size for path in self._store.journal.logs(self._id).iterdir()]
+        if sizes != self._seen:
+            self._seen, task = sizes, self._store.load(self._id)
+            if task.state != "running":
+                kind = Waiting if task.state == "waiting" else ForgeError
+                raise kind(f"Task {task.id} is now {task.state}: {task.reason}", next_step(task), rule="T7")

@@ -1,0 +1,66 @@
+"""The `sweep` strategy: one Loop Block for each candidate that the Scope lists. It needs no model."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations, product
+
+from inferforge.errors import BadInput
+from inferforge.points.dimensions import Changes, apply_changes, changes_between, show_changes
+from inferforge.tasks.contract import ANY
+from inferforge.tasks.events import Handoff, Moved, Opened, Routing
+from inferforge.tasks.life import Actor, rejection_evidence
+from inferforge.tasks.state import Task
+
+SWEEP = Actor("agent", "sweep")
+_ROUTING = Routing("sweep", "the candidates are listed, so no model is needed")
+
+
+def candidates(task: Task) -> Iterator[Changes]:
+    """The listed Points; then each allowed value alone; then two together, and so on."""
+    baseline, contract = task.baseline, task.contract
+    if not baseline:
+        return
+    for point in contract.candidates:
+        yield changes_between(contract.context.point or baseline, point)
+    listed = {name: values for name, values in contract.scope.may_change.items() if values != ANY}
+    for size in range(1, len(listed) + 1):
+        for names in combinations(listed, size):
+            for values in product(*(listed[name] for name in names)):
+                with suppress(BadInput):  # this combination breaks the chain
+                    changes = changes_between(baseline, apply_changes(baseline, dict(zip(names, values, strict=True))))
+                    if len(changes) == size:
+                        yield changes
+
+
+def untried(task: Task) -> Changes | None:
+    tried = [verdict.changes for verdict in task.verdicts if not verdict.needs_repair]
+    return next((changes for changes in candidates(task) if changes not in tried), None)
+
+
+def next_block(task: Task) -> Opened | None:
+    changes = untried(task)
+    if changes is None:
+        return None
+    return Opened(f"Try {show_changes(changes)}", "Verification gives a verdict", _ROUTING, changes)
+
+
+def conclude(task: Task, spent: str | None = None) -> Moved:
+    """The exit of a Task whose goal is unmet: a rejection if every candidate failed, or else a Handoff."""
+    last = {show_changes(verdict.changes): verdict for verdict in task.verdicts if verdict.changes}
+    lines = {name: f"{name}: {verdict.verdict}, {verdict.why}" for name, verdict in last.items()}
+    failed = [lines[name] for name, verdict in last.items() if verdict.verdict == "fail"]
+    unsettled = [lines[name] for name, verdict in last.items() if verdict.verdict != "fail"]
+    unlisted = [name for name, values in task.contract.scope.may_change.items() if values == ANY]
+    if not (spent or unsettled or unlisted) and rejection_evidence(task):
+        return Moved("rejected", failed[0] if len(failed) == 1 else f"all {len(failed)} candidates failed; {failed[0]}")
+    reason = spent or "no listed candidate passed, but not everything is settled"
+    remaining = untried(task)
+    questions = unsettled + [f"{name} may take any value, and a sweep tries none" for name in unlisted]
+    handoff = Handoff(
+        done=f"Measured {len(last)} candidates in {len(task.blocks)} Loop Blocks.",
+        state=f"No candidate has passed, and the baseline is unchanged: {reason}.",
+        judgments="\n".join(failed) or "None was shown to fail.",
+        questions="\n".join(questions) or "Does a candidate that was not tried pass?",
+        start=f"Try {show_changes(remaining)}." if remaining else "Settle the open questions, with longer runs.",
+    )
+    return Moved("handed_off", reason, handoff=handoff)

@@ -1,0 +1,75 @@
+"""Checking this machine and this workspace."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from inferforge.engines.machine import gpu_names
+from inferforge.errors import ForgeError
+from inferforge.git import git
+from inferforge.ops.caller import Caller, operation
+from inferforge.records.blobs import fingerprint
+from inferforge.verify.verification import tool_version
+from inferforge.workspace.root import Workspace, locate
+
+LOW_DISK = 1 << 30
+
+
+class Diagnosis(NamedTuple):
+    name: str
+    state: Literal["ok", "note", "fault"]
+    detail: str
+
+
+@operation("person")
+def doctor(caller: Caller) -> list[Diagnosis]:
+    workspace = locate(caller.cwd)
+    missing = Diagnosis("workspace", "note", "none here: `ab` and `bench` need none, and `iforge init` makes one")
+    return [*_machine(caller.root), *(_records(workspace) if workspace else [missing])]
+
+
+def _machine(folder: Path) -> Iterator[Diagnosis]:
+    yield Diagnosis("infer-forge", "ok", f"{tool_version()} on Python {sys.version.split()[0]}")
+    try:
+        yield Diagnosis("git", "ok", git(folder, "version"))
+    except ForgeError as error:
+        yield Diagnosis("git", "fault", str(error))
+    probe = "import importlib.metadata as m; print(m.version('sglang'))"
+    python = shutil.which("python3")
+    version = python and subprocess.run([python, "-P", "-c", probe], capture_output=True, text=True).stdout.strip()
+    absent = "not installed for python3: name its interpreter in runtime.python, or try `iforge demo`"
+    yield (Diagnosis("sglang", "ok", f"{version} in {python}") if version else Diagnosis("sglang", "note", absent))
+    names = gpu_names()
+    yield (
+        Diagnosis("GPUs", "ok", f"{len(names)} × {names[0]}")
+        if names
+        else Diagnosis("GPUs", "note", "nvidia-smi shows none")
+    )
+    free = shutil.disk_usage(folder).free
+    yield Diagnosis("disk", "ok" if free > LOW_DISK else "fault", f"{free / 1e9:,.1f} GB free")
+
+
+def _records(workspace: Workspace) -> Iterator[Diagnosis]:
+    store, faults = workspace.store, []
+    ids = store.journal.ids()
+    for task_id in ids:
+        try:
+            task = store.load(task_id)
+            if fingerprint(task.contract) != task.contract_hash:
+                faults.append(f"the Contract of Task {task_id} was edited after it froze")
+            cited = [name for verdict in task.verdicts for name in (verdict.evidence, *verdict.artifacts.values())]
+            for name in filter(None, (*cited, *task.contract.files.values())):
+                store.journal.blobs.get(name)
+        except ForgeError as error:
+            faults.append(f"Task {task_id}: {error}")
+    if not store.journal.head():
+        faults.append(f"{store.journal.folder} is not a git repository with a commit: run `iforge init`")
+    if (lock := store.journal.folder / ".git" / "index.lock").exists():
+        faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
+    yield Diagnosis("workspace", "ok", str(workspace.root))
+    yield from (Diagnosis("records", "fault", fault) for fault in faults)
+    if not faults:
+        yield Diagnosis("records", "ok", f"{len(ids):,} Tasks, with all their evidence")

@@ -1,0 +1,162 @@
+"""Points and Tasks from users' files, fully checked. Nothing is written until all of them are good."""
+
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from inferforge.config import datasets
+from inferforge.config.points import read_document, to_point
+from inferforge.config.text import read_bytes, read_text
+from inferforge.config.yamlfile import Document, Located, parse
+from inferforge.engines.base import engine_of
+from inferforge.errors import BadInput, KeyPath, suggest
+from inferforge.guard.secrets import refuse_secrets
+from inferforge.points.convert import convert
+from inferforge.points.dimensions import apply_changes, plain
+from inferforge.points.schema import Point
+from inferforge.records.blobs import digest
+from inferforge.store.store import new_id
+from inferforge.tasks import freeze
+from inferforge.tasks.contract import ANY, Contract, Draft
+from inferforge.workspace.root import Workspace
+
+
+class Frozen(NamedTuple):
+    """A Task that is ready to be recorded."""
+
+    id: str
+    contract: Contract
+    datasets: dict[str, bytes]
+
+
+def check_usable(point: Point) -> Point:
+    """What a Point must meet beyond its own chain: its engine takes it, and it holds no secret."""
+    refuse_secrets(plain(point))
+    engine_of(point).check(point)
+    return point
+
+
+def read_point(path: Path) -> Point:
+    document = read_document(path)
+    with document.blame():
+        return check_usable(to_point(document.data))
+
+
+def freeze_draft(draft: Draft, root: Path, inherits: str | None = None) -> Frozen:
+    contents = {}
+    for path, check, at in freeze.datasets(draft):
+        try:
+            contents[path] = data = read_bytes(root / Path(path).expanduser(), datasets.MAX_BYTES)
+        except BadInput as error:
+            error.at = at
+            raise
+        try:
+            datasets.read_questions(data, path, check.question, check.answer) if check else datasets.read_prompts(
+                data, path
+            )
+        except BadInput as error:
+            raise Located(error.message, error.hint) from None
+    contract = freeze.freeze(draft, {path: digest(data) for path, data in contents.items()}, inherits)
+    refuse_secrets(plain(contract))
+    if point := contract.context.point:
+        for name, values in contract.scope.may_change.items():
+            for value in () if values == ANY else values:
+                _check_value(point, name, value)
+    return Frozen(new_id(), contract, contents)
+
+
+def _check_value(point: Point, name: str, value: object) -> None:
+    try:
+        check_usable(apply_changes(point, {name: value}))
+    except BadInput as error:
+        if error.rule != "P2":  # the Scope has judged those
+            error.at = ("scope", "may_change", name)
+            raise
+
+
+def read_tasks(paths: list[Path], workspace: Workspace) -> list[Frozen]:
+    """The Tasks in `paths`, each after those that it imports."""
+    drafts: list[tuple[Document, Draft]] = []
+    for path in paths:
+        documents = parse(read_text(path), str(path))
+        if not documents:
+            raise Located(f"{path}:1: the file is empty.", "A Task needs at least a title, a type and a goal.")
+        drafts += [(document, _draft(document, workspace.root)) for document in documents]
+    keys: dict[str, int] = {}
+    for number, (document, draft) in enumerate(drafts):
+        if draft.key and keys.setdefault(draft.key, number) != number:
+            with document.blame("key"):
+                raise BadInput(f'two Tasks have the key "{draft.key}".', "Rename one.")
+    needs = {n: [keys[i.task] for i in draft.context.imports if i.task in keys] for n, (_, draft) in enumerate(drafts)}
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        with drafts[error.args[1][0]][0].blame("context", "imports"):
+            circle = " → ".join(str(drafts[number][1].key) for number in error.args[1])
+            raise BadInput(f"the imports go in a circle: {circle}.", "Remove one.") from None
+    frozen: dict[str, Frozen] = {}
+    for number in order:
+        document, draft = drafts[number]
+        with document.blame():
+            frozen[draft.key or f" {number}"] = _link(draft, frozen, workspace)
+    return list(frozen.values())
+
+
+def _link(draft: Draft, siblings: dict[str, Frozen], workspace: Workspace) -> Frozen:
+    """Turn imports into ids. A Task with no Point of its own takes the one that it imports."""
+    imports, points = [], {}
+    for number, wanted in enumerate(draft.context.imports):
+        try:
+            upstream = siblings.get(wanted.task) or workspace.store.load(wanted.task)
+        except BadInput as error:
+            hint = suggest(wanted.task, [key for key in siblings if not key.startswith(" ")]) or error.hint
+            raise BadInput(error.message, hint, at=("context", "imports", number)) from None
+        imports.append(replace(wanted, task=upstream.id))
+        if upstream.contract.context.point and not draft.context.point:
+            points[upstream.id] = upstream.contract.context.point
+    if len(points) > 1:
+        raise BadInput(
+            "several imports have a Point.", "Name the baseline in context.point.", at=("context", "imports")
+        )
+    inherits, point = next(iter(points.items()), (None, draft.context.point))
+    return freeze_draft(
+        replace(draft, context=replace(draft.context, imports=tuple(imports), point=point)),
+        workspace.root,
+        inherits,
+    )
+
+
+def _draft(document: Document, root: Path) -> Draft:
+    """Read the Points that the document names, and spell out its short forms."""
+    data = document.data
+    places: list[KeyPath] = [("context", "point")]
+    places += [("candidates", number) for number in _keys(data, "candidates")]
+    places += [("verification", name, "point") for name in _keys(data, "verification")]
+    for at in places:
+        holder = _dig(data, at[:-1])
+        if (value := _dig(holder, at[-1:])) is not None:
+            with document.blame(*at):
+                is_path = isinstance(value, str)
+                holder[at[-1]] = plain(read_point(root / value) if is_path else check_usable(to_point(value)))
+    if (imports := _dig(data, ("context", "imports"))) is not None:
+        listed = imports if isinstance(imports, list) else [imports]
+        data["context"]["imports"] = [item if isinstance(item, dict) else {"task": item} for item in listed]
+    with document.blame():
+        return convert(data, Draft)
+
+
+def _dig(data: Any, at: KeyPath) -> Any:
+    for part in at:
+        data = (
+            data[part]
+            if isinstance(data, list) and isinstance(part, int)
+            else isinstance(data, dict) and data.get(part)
+        )
+    return data or None
+
+
+def _keys(data: Any, key: str) -> list[str | int]:
+    inner = _dig(data, (key,))
+    return list(inner) if isinstance(inner, dict) else list(range(len(inner))) if isinstance(inner, list) else []

@@ -1,0 +1,119 @@
+"""Deployments, and whatever else is left running."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.launch.base import Run
+from inferforge.launch.local import LocalLauncher
+from inferforge.loop.driver import driving
+from inferforge.ops.caller import Caller, operation
+from inferforge.points.schema import Point
+from inferforge.records.blobs import fingerprint
+from inferforge.records.files import locked
+from inferforge.workspace.root import cache_folder, locate
+
+
+def _launcher(caller: Caller) -> LocalLauncher:
+    workspace = locate(caller.cwd)
+    return LocalLauncher(workspace.own_runs if workspace else cache_folder() / "runs")
+
+
+def _view(run: Run) -> dict[str, Any]:
+    labels = run.labels
+    return {"name": labels["name"], "url": f"http://127.0.0.1:{labels['port']}", "model": labels["model"]}
+
+
+def _deployed(caller: Caller) -> dict[str, Run]:
+    """The latest run under each name."""
+    return {run.labels["name"]: run for run in _launcher(caller).runs("deploy-")}
+
+
+@operation("person")
+def deployments(caller: Caller) -> list[dict[str, Any]]:
+    return [_view(run) for run in _deployed(caller).values() if run.ending() is None]
+
+
+def _point(caller: Caller, target: str) -> tuple[str, Point]:
+    from inferforge.ops.inputs import read_point
+
+    path = Path(target)
+    if path.suffix or path.exists():
+        return path.stem, read_point(path)
+    task = caller.store.load(target)
+    if not task.candidate:
+        raise BadInput(f"Task {task.id} has no Point.", "Give a Point file.")
+    return task.id, task.candidate
+
+
+@operation("person")
+def deploy(caller: Caller, target: str, name: str | None = None, port: int | None = None) -> dict[str, Any]:
+    """Start a Point file or a Task's candidate, or attach to it if it is up. Returns once it is ready."""
+    from inferforge.engines.machine import is_free
+    from inferforge.engines.server import Server, check_deployable
+
+    launcher, (default_name, point) = _launcher(caller), _point(caller, target)
+    name, prefix = name or default_name, f"deploy-{fingerprint(point)}-"
+    check_deployable(point)
+    with locked(launcher.folder / "deploy.lock"):
+        old = _deployed(caller).get(name)
+        live = old if old and old.ending() is None else None
+        if live and not (live.id.startswith(prefix) and port in (None, int(live.labels["port"]))):
+            raise ForgeError(f'"{name}" is up with another Point or port.', f"Stop it first: iforge stop {name}")
+        if port and not live and not is_free(port):
+            raise BadInput(f"port {port} is in use.", "Choose another, or leave --port out.")
+        run_id = live.id if live else prefix + os.urandom(3).hex()
+        server = Server.start(launcher, run_id, point, caller.root, None, port, name)
+    try:
+        reported = server.wait_ready(caller.progress)
+    except BaseException:
+        if not live:
+            server.run.stop()
+        raise
+    return _view(server.run) | {
+        "version": reported.version,
+        "settings": reported.settings,
+        "attached": bool(live),
+    }
+
+
+def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
+    """The runs that go by `name`, oldest first, and the Task that it names, if it does."""
+    deployed = _deployed(caller)
+    runs = [deployed[name]] if name in deployed else []
+    try:
+        task_id = caller.store.resolve(name)
+    except BadInput:
+        if runs:
+            return runs, None
+        hint = suggest(name, deployed) or "See what there is: iforge status"
+        raise BadInput(f'no deployment or Task is named "{name}".', hint) from None
+    runs += [deployed[task_id]] if task_id in deployed and not runs else []
+    return [run for run in _launcher(caller).runs("loop-") if task_id in run.labels["tasks"]] + runs, task_id
+
+
+@operation("person")
+def stop(caller: Caller, name: str | None) -> list[str]:
+    """Stop a deployment, or a Task's detached loop and its servers; with no name, all of them."""
+    runs, task_id = _runs(caller, name) if name else (_launcher(caller).runs(), None)
+    stopped = [run.labels.get("name") or run.labels["tasks"] for run in runs if run.ending() is None]
+    for run in runs:
+        run.stop()
+    if task_id:
+        with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
+            for run in LocalLauncher(caller.workspace.task_runs(task_id)).runs():
+                stopped += [run.id] if run.ending() is None else []
+                run.stop()
+    return stopped
+
+
+@operation("person")
+def log_source(caller: Caller, name: str, arm: str | None) -> Run:
+    """A deployment, or a Task's detached loop, or else the last thing that the Task launched for `arm`."""
+    runs, task_id = _runs(caller, name)
+    if task_id and (arm or not runs):
+        runs = LocalLauncher(caller.workspace.task_runs(task_id)).runs(f"{arm}-" if arm else "")
+    if not runs:
+        raise ForgeError(f"nothing has been launched for {name} yet.", f"iforge run {name}")
+    return runs[-1]

@@ -1,0 +1,107 @@
+"""Steering a Task, and ending it. tasks/life.py holds the rules on when each step is allowed."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from inferforge.errors import BadInput
+from inferforge.loop.driver import checkpoint, wake
+from inferforge.ops.caller import Caller, operation
+from inferforge.tasks.events import (
+    AnyEvent,
+    Clarified,
+    Closed,
+    Decided,
+    Extended,
+    Handoff,
+    Moved,
+    Opened,
+    Routing,
+)
+from inferforge.tasks.life import ANYONE
+from inferforge.tasks.state import UNFINISHED, Task
+
+
+def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
+    task = caller.store.update(caller.store.resolve(task_id), caller.actor, decide)
+    if task.state not in (*UNFINISHED, "verified"):
+        checkpoint(caller.workspace, task, caller.progress)
+    return task
+
+
+def _end(caller: Caller, task_id: str, move: Moved) -> Task:
+    return _update(caller, task_id, lambda task: [Closed(move.reason), move] if task.block else [move])
+
+
+@operation("person")
+def clarify(caller: Caller, task_id: str, text: str) -> Task:
+    return _update(caller, task_id, lambda _: [Clarified(text)])
+
+
+@operation("person")
+def pause(caller: Caller, task_id: str, reason: str) -> Task:
+    return _update(caller, task_id, lambda _: [Moved("waiting", reason or "paused", "resume")])
+
+
+@operation("person")
+def resume(caller: Caller, task_id: str) -> Task:
+    return _update(caller, task_id, lambda task: [Moved("running" if task.started else "open", "resumed")])
+
+
+@operation("person")
+def extend(caller: Caller, task_id: str, more: dict[str, float]) -> Task:
+    def add(task: Task) -> list[AnyEvent]:
+        for name in more:
+            if getattr(task.budget, name) is None:
+                raise BadInput(f"Task {task.id} has no limit on {name}.", "There is nothing to extend.")
+        return [Extended(replace(task.budget, **{name: getattr(task.budget, name) + more[name] for name in more}))]
+
+    if not more:
+        raise BadInput("no amount is given.", "Add one, like --blocks 4.")
+    return _update(caller, task_id, add)
+
+
+@operation("person")
+def decide(caller: Caller, task_id: str, approved: bool, reason: str) -> Task:
+    """Answer the Task's open request."""
+
+    def answer(task: Task) -> list[AnyEvent]:
+        decision = Decided(task.request.subject if task.request else "", approved, reason)
+        return [decision, Moved("running", "approved" if approved else f"denied: {reason}")]
+
+    return _update(caller, task_id, answer)
+
+
+@operation("person")
+def accept(caller: Caller, task_id: str) -> Task:
+    return _update(caller, task_id, lambda task: [Moved("delivered", task.reason)])
+
+
+@operation("person")
+def abandon(caller: Caller, task_id: str, reason: str) -> Task:
+    return _end(caller, task_id, Moved("abandoned", reason))
+
+
+@operation("person", "agent")
+def reject(caller: Caller, task_id: str, reason: str) -> Task:
+    return _end(caller, task_id, Moved("rejected", reason))
+
+
+@operation(*ANYONE)
+def hand_off(caller: Caller, task_id: str, handoff: Handoff) -> Task:
+    return _end(caller, task_id, Moved("handed_off", handoff.state, handoff=handoff))
+
+
+@operation("person", "agent")
+def open_block(caller: Caller, task_id: str, sub_target: str, exit_condition: str) -> Task:
+    task = wake(caller.workspace, caller.store.load(task_id))
+    return _update(
+        caller,
+        task.id,
+        lambda _: [Opened(sub_target, exit_condition, Routing(str(caller.actor), "opened by hand"))],
+    )
+
+
+@operation("person", "agent")
+def close_block(caller: Caller, task_id: str, handoff: str) -> Task:
+    return _update(caller, task_id, lambda _: [Closed(handoff)])

@@ -1,0 +1,114 @@
+"""A Point as named dimensions, such as `runtime.args.page-size`: listing, comparing and changing them (P3)."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from inferforge.errors import BadInput, suggest
+from inferforge.points.chain import check_point
+from inferforge.points.convert import convert
+from inferforge.points.schema import Accelerator, Model, Point, Role, Router, Runtime, Topology
+
+Changes = dict[str, Any]
+_FREE_FORM = ("args", "env")
+
+
+def plain(value: object) -> Any:
+    """`value` as the dicts, lists and scalars that its JSON would give."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def flag_name(key: str, engine: str) -> str:
+    """One spelling for `--page-size`, `page-size` and `page_size`. Only a `command` may need underscores."""
+    return key.removeprefix("--") if engine == "command" else key.lstrip("-").replace("_", "-")
+
+
+def dimensions(point: Point) -> dict[str, Any]:
+    """Every dimension that has a value, defaults included."""
+    topology = msgspec.structs.replace(point.topology, roles=point.topology.roles or point.roles)
+    return dict(_walk(msgspec.structs.replace(point, topology=topology), ""))
+
+
+def _walk(value: object, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if not isinstance(value, dict):
+        if value not in (None, ()):
+            yield path, plain(value)
+    elif path.endswith(_FREE_FORM):
+        for key, setting in value.items():
+            if not is_unset(name := f"{path}.{key}", setting):
+                yield name, setting
+    else:
+        for key, inner in value.items():
+            yield from _walk(inner, f"{path}.{key}" if path else key)
+
+
+def is_unset(dimension: str, value: object) -> bool:
+    """A switch that is off gives no flag, the same as one that is not there."""
+    return value is None or (value is False and ".args." in dimension)
+
+
+def differences(a: Point, b: Point) -> dict[str, tuple[Any, Any]]:
+    """The dimensions in which two Points differ, with the value in each."""
+    first, second = dimensions(a), dimensions(b)
+    pairs = {name: (first.get(name), second.get(name)) for name in first | second}
+    return {name: (x, y) for name, (x, y) in pairs.items() if show_value(x) != show_value(y)}
+
+
+def changes_between(a: Point, b: Point) -> Changes:
+    return {name: new for name, (_, new) in differences(a, b).items()}
+
+
+def show_value(value: object) -> str:
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def show_changes(changes: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={show_value(value)}" for name, value in changes.items()) or "no change"
+
+
+def variable_dimension(name: str, point: Point) -> str:
+    """The standard spelling of a dimension in which a candidate may differ from its baseline."""
+    if name.startswith("scenario"):
+        hint = "Both arms get the same traffic. To cover more, list the values in the Point's traffic."
+        raise BadInput(f"{name} is the workload, so a change to it is never a result.", hint, rule="T4")
+    groups: dict[str, type[msgspec.Struct]] = {"model": Model, "runtime": Runtime, "accelerator": Accelerator}
+    groups |= {"topology": Topology, "topology.router": Router}
+    for role in point.roles:
+        groups |= {f"topology.roles.{role}": Role, f"topology.roles.{role}.accelerator": Accelerator}
+    known = [f"{group}.{field}" for group, schema in groups.items() for field in schema.__struct_fields__]
+    for prefix in (group for group in known if group.endswith(_FREE_FORM)):
+        if name.startswith(f"{prefix}.") and (key := name.removeprefix(f"{prefix}.")):
+            return f"{prefix}.{flag_name(key, point.runtime.engine) if prefix.endswith('args') else key}"
+    leaves = [leaf for leaf in known if leaf not in groups and not leaf.endswith((*_FREE_FORM, "roles"))]
+    if name not in leaves:
+        last = name.rpartition(".")[2]
+        alike = [leaf for leaf in leaves if leaf.endswith(f".{last}")]
+        free = f"runtime.env.{last}" if last.isupper() else f"runtime.args.{flag_name(last, point.runtime.engine)}"
+        hint = suggest(name, [*leaves, free]) if "." in name else f'Did you mean "{[*alike, free][0]}"?'
+        raise BadInput(f'unknown dimension "{name}".', hint)
+    return name
+
+
+def apply_changes(point: Point, changes: Mapping[str, Any]) -> Point:
+    """The Point with each dimension set, or unset by None. The result must keep the chain."""
+    data = plain(point)
+    for name, value in changes.items():
+        *parents, key = name.split(".")
+        if depth := next((i + 1 for i, part in enumerate(parents) if part in _FREE_FORM), 0):
+            parents, key = parents[:depth], ".".join([*parents[depth:], key])
+        holder = data
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+        if is_unset(name, value):
+            holder.pop(key, None)
+        else:
+            holder[key] = value
+    changed = convert(data, Point)
+    check_point(changed)
+    return changed

@@ -1,0 +1,68 @@
+"""Append-only JSONL logs. A line counts once its newline is on disk."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from inferforge.errors import ForgeError
+from inferforge.records.files import make_folder, sync_folder
+
+FORMAT = 1
+E = TypeVar("E")
+
+
+class Record(msgspec.Struct, Generic[E], frozen=True):
+    """An event with its format version, its logical clock, and who wrote it when (UTC)."""
+
+    v: int
+    clock: int
+    at: datetime
+    actor: str
+    event: E
+
+
+class Damaged(ForgeError):
+    """A stored record cannot be read."""
+
+
+class _Version(msgspec.Struct):
+    v: int
+
+
+def append(path: Path, lines: Sequence[bytes]) -> None:
+    """Add `lines` durably, first dropping a line that a dead writer left torn. The caller holds the lock."""
+    make_folder(path.parent)
+    with path.open("a+b") as file:
+        size = file.tell()
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        file.write(b"".join(line + b"\n" for line in lines))
+        file.flush()
+        os.fsync(file.fileno())
+    if not size:
+        sync_folder(path.parent)
+
+
+def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]") -> list[Record[E]]:
+    """The records of every log in `folder`, in an order that is the same in every clone."""
+    records = [
+        _decode(line, decoder, f"{path}:{number}")
+        for path in sorted(folder.glob("*.jsonl"))
+        for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1)
+    ]
+    return sorted(records, key=lambda record: record.clock)
+
+
+def _decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", place: str) -> Record[E]:
+    try:
+        if (version := msgspec.json.decode(line, type=_Version).v) > FORMAT:
+            raise Damaged(f"{place}: this record has format {version}, which is newer.", "Upgrade Infer-forge.")
+        return decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(
+            f"{place}: damaged record ({error}).", "Restore the line from the Journal's git history."
+        ) from None

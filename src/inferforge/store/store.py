@@ -1,0 +1,194 @@
+"""Appending to Tasks and loading them.
+
+A writer holds the Task's lock, and goes: marker, log, index, no marker. Killed at any point, it leaves
+either nothing or a marker, and whoever next reads the index refreshes the marked Tasks first. The locks
+are always taken in one order: a Task's, then the index's.
+"""
+
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.git import GitError
+from inferforge.guard.secrets import redact, secret_values
+from inferforge.records import log
+from inferforge.records.blobs import fingerprint
+from inferforge.records.files import locked, make_folder, sync_folder, write_whole
+from inferforge.records.log import Record
+from inferforge.store.index import Index, Row, transaction
+from inferforge.store.journal import Journal
+from inferforge.tasks.contract import Contract
+from inferforge.tasks.events import AnyEvent, Created
+from inferforge.tasks.life import Actor, allow
+from inferforge.tasks.state import Task, fold
+
+T = TypeVar("T")
+_DECODER = msgspec.json.Decoder(Record[AnyEvent])
+_LETTERS = "abcdefghjkmnpqrstuvwxyz"
+_PROSE = {"text", "reason", "reasons", "notes", "summary", "handoff", "sub_target", "exit_condition"}
+
+
+def new_id() -> str:
+    """Eight characters. The first is a letter, so that YAML never reads an id as a number."""
+    first, *rest = os.urandom(8)
+    return _LETTERS[first % len(_LETTERS)] + "".join((_LETTERS + "23456789")[byte % 31] for byte in rest)
+
+
+class Store:
+    def __init__(self, journal: Path, scratch: Path) -> None:
+        self.journal = Journal(journal, scratch / "locks" / "journal")
+        self._scratch = scratch
+        self._index, self._markers = scratch / "index.sqlite", scratch / "dirty"
+
+    def resolve(self, prefix: str) -> str:
+        """The one id that starts with `prefix`."""
+        found = self.journal.ids(prefix.lower()) if re.fullmatch(r"[a-zA-Z0-9]+", prefix) else []
+        if len(found) > 1:
+            raise BadInput(f'{len(found)} Tasks start with "{prefix}".', suggest("", found))
+        if not found:
+            raise BadInput(f'there is no Task "{prefix}".', "List them: iforge task list")
+        return found[0]
+
+    def records(self, task_id: str) -> list[Record[AnyEvent]]:
+        return log.read(self.journal.logs(task_id), _DECODER)
+
+    def load(self, prefix: str) -> Task:
+        task_id = self.resolve(prefix)
+        return fold(task_id, self.records(task_id))
+
+    def create(self, task_id: str, contract: Contract, actor: Actor, after: Task | None = None) -> Task:
+        """Record a new Task. `after` is the one that it supersedes."""
+        event = Created(
+            contract, fingerprint(contract), after.id if after else None, after.confirmations if after else 0
+        )
+        record: Record[AnyEvent] = Record(log.FORMAT, 1, datetime.now(UTC), str(actor), event)
+        with self._locked(task_id):
+            return self._write(fold(task_id, [record]), [record])
+
+    def append(self, task_id: str, actor: Actor, *events: AnyEvent) -> Task:
+        return self.update(task_id, actor, lambda _: events)
+
+    def update(self, task_id: str, actor: Actor, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
+        """Add the events that `decide` chooses for the present state, if the rules allow every one of them.
+
+        When this returns, they are on disk.
+        """
+        with self._locked(task_id):
+            task, records = fold(task_id, self.records(task_id)), []
+            for event in decide(task):
+                allow(task, event, actor)
+                records.append(Record(log.FORMAT, task.clock + 1, datetime.now(UTC), str(actor), _clean(event)))
+                fold(task_id, records[-1:], task)
+            return self._write(task, records) if records else task
+
+    def query(self, ask: Callable[[Index], T]) -> T:
+        """Read from an index that agrees with the logs."""
+        try:
+            return self._query(ask)
+        except sqlite3.DatabaseError as error:
+            if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise ForgeError(f"{self._index}: {error}.", "Check that the disk has room and is writable.") from None
+            self._index.unlink(missing_ok=True)
+            return self._query(ask)
+
+    def _query(self, ask: Callable[[Index], T]) -> T:
+        make_folder(self._markers)
+        head = self.journal.head()
+        with transaction(self._index, write=False) as index:
+            if index.head == head and not any(self._markers.iterdir()):
+                return ask(index)
+        for marker in list(self._markers.iterdir()):
+            with self._locked(marker.name):
+                self._reindex(marker.name, self._project)
+        with transaction(self._index, write=True) as index:
+            index.refresh(self._stale(index, head), self._project)
+            index.set_head(head)
+            return ask(index)
+
+    def _stale(self, index: Index, head: str) -> Iterable[str]:
+        if index.head == head:
+            return ()
+        with suppress(GitError):
+            if index.head and head:
+                return self.journal.changed(index.head, head)
+        index.reset()
+        return self.journal.ids()
+
+    @contextmanager
+    def _locked(self, task_id: str) -> Iterator[None]:
+        with locked(self._scratch / "locks" / task_id[:2] / task_id):
+            yield
+
+    def _write(self, task: Task, records: Sequence[Record[AnyEvent]]) -> Task:
+        make_folder(self._markers)
+        (self._markers / task.id).touch()
+        sync_folder(self._markers)
+        lines, path = (
+            [msgspec.json.encode(record) for record in records],
+            self.journal.logs(task.id) / self._log_name(),
+        )
+        if records[0].clock == 1:  # a Task's folder appears whole or not at all
+            draft = self._scratch / "new" / task.id
+            log.append(draft / path.name, lines)
+            make_folder(path.parent.parent)
+            draft.rename(path.parent)
+            sync_folder(path.parent.parent)
+        else:
+            log.append(path, lines)
+        with suppress(sqlite3.Error):  # the events are safe, and the marker stays for the next reader
+            self._reindex(task.id, lambda _: row_of(task))
+        return task
+
+    def _reindex(self, task_id: str, project: Callable[[str], Row | None]) -> None:
+        with transaction(self._index, write=True) as index:
+            if index.head is not None:  # otherwise the next reader builds all of it
+                index.refresh([task_id], project)
+        (self._markers / task_id).unlink(missing_ok=True)
+
+    def _project(self, task_id: str) -> Row | None:
+        try:
+            return row_of(fold(task_id, self.records(task_id))) if self.journal.logs(task_id).is_dir() else None
+        except ForgeError as error:
+            return Row(task_id, "", "", "damaged", str(error), None, "", "")
+
+    def _log_name(self) -> str:
+        """Each clone writes logs of its own, so that merges never conflict."""
+        path = self._scratch / "clone"
+        if not path.exists():
+            with locked(self._scratch / "locks" / "clone"):
+                if not path.exists():
+                    write_whole(path, new_id().encode())
+        return f"{path.read_text()}.jsonl"
+
+
+def row_of(task: Task) -> Row:
+    contract, times = (
+        task.contract,
+        (at.isoformat(timespec="microseconds") for at in (task.created, task.updated)),
+    )
+    return Row(task.id, contract.title, contract.type, task.state, task.reason, contract.key, *times)
+
+
+def _clean(event: AnyEvent) -> AnyEvent:
+    """The event with secrets removed from its prose. Points and Contracts that hold one are refused earlier."""
+    known = secret_values(os.environ)
+
+    def walk(value: Any, prose: bool) -> Any:
+        if isinstance(value, dict):
+            return {
+                k: v if k in ("point", "changes", "baseline", "candidate") else walk(v, prose or k in _PROSE)
+                for k, v in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [walk(item, prose) for item in value]
+        return redact(value, known) if prose and isinstance(value, str) else value
+
+    return msgspec.convert(walk(msgspec.to_builtins(event), False), type(event))

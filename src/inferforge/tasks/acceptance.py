@@ -1,0 +1,116 @@
+"""A Contract's gates: those that its author wrote, and those that P4 and the SLOs add (V1)."""
+
+from collections.abc import Iterator
+
+from inferforge.errors import BadInput
+from inferforge.points.chain import serving_measures, slo_gates
+from inferforge.points.gates import Gate, Measures, parse_gate
+from inferforge.points.metrics import SCORE
+from inferforge.tasks.contract import Accuracy, Agreement, Command, Contract, Draft, Serving
+
+LATENCY_MARGIN = "+5%"
+THROUGHPUT_MARGIN = "-5%"
+# What a check's bare name asks for, where "it ran" would say nothing. A healthy change of batching or
+# kernel rewords about one greedy answer in five, and late; damage changes most answers, or a few wholly.
+_BARE = {
+    Serving: ("error_rate <= 0",),
+    Accuracy: ("accuracy >= -2pt",),
+    Agreement: ("similarity >= -10pt", "identical >= -50pt"),
+}
+
+
+def measures(draft: Draft) -> dict[str, Measures]:
+    found = {}
+    for name, check in draft.verification.items():
+        match check, draft.point_of(name):
+            case Serving(), point if point:
+                found[name] = serving_measures(point)
+            case Accuracy(), _:
+                found[name] = Measures({"accuracy": SCORE})
+            case Agreement(), _:
+                found[name] = Measures({"similarity": SCORE, "identical": SCORE})
+            case _:
+                found[name] = Measures(None if isinstance(check, Command) else {})
+    return found
+
+
+def gates(contract: Contract) -> list[Gate]:
+    """Everything that a candidate must pass."""
+    checks = measures(contract)
+    return written_gates(contract) + [parse_gate(expr, checks) for expr in contract.added]
+
+
+def written_gates(draft: Draft) -> list[Gate]:
+    found, checks = [], measures(draft)
+    for number, text in enumerate(draft.acceptance):
+        try:
+            gate = parse_gate(text, checks)
+        except BadInput as error:
+            error.at = ("acceptance", number)
+            raise
+        found += [gate] if gate.metric else [parse_gate(e, checks) for e in _bare(draft, gate.check)]
+    return found
+
+
+def _bare(draft: Draft, check: str) -> list[str]:
+    return [f"{check}.{limit}" for limit in _BARE.get(type(draft.verification[check]), ())] or [check]
+
+
+def needs_agreement(draft: Draft) -> list[str]:
+    """The serving checks that claim a gain while nothing checks the answers at their Point."""
+    checked = [draft.point_of(n) for n, c in draft.verification.items() if isinstance(c, Accuracy | Agreement)]
+    claims = []
+    for name in _claiming(draft, written_gates(draft)):
+        if draft.point_of(name) not in checked and "correctness" not in draft.waive:
+            claims.append(name)
+            checked.append(draft.point_of(name))
+    return claims
+
+
+def _claiming(draft: Draft, written: list[Gate]) -> list[str]:
+    names = (gate.check for gate in written if gate.claims_gain)
+    return [name for name in dict.fromkeys(names) if isinstance(draft.verification[name], Serving)]
+
+
+def default_gates(draft: Draft) -> dict[str, str]:
+    """The gates to add, each with its origin."""
+    written = written_gates(draft)
+    added: dict[str, str] = {}
+    for name, check in draft.verification.items():
+        own = [gate for gate in written if gate.check == name]
+        if isinstance(check, Serving):
+            added |= _serving_defaults(draft, name, own)
+        elif not own:
+            origin = "P4 correctness" if isinstance(check, Agreement) else "every check must succeed"
+            added |= dict.fromkeys(_bare(draft, name), origin)
+    return {expr: origin for expr, origin in added.items() if expr not in {gate.expr for gate in written}}
+
+
+def _serving_defaults(draft: Draft, name: str, own: list[Gate]) -> Iterator[tuple[str, str]]:
+    point = draft.point_of(name)
+    assert point
+    cells = set(serving_measures(point).cells)
+
+    def covered(word: str, *, relative: bool) -> bool:
+        # A gain in the geometric mean says nothing about the worst cell, so it covers none.
+        alike = [g for g in own if word in g.metric and bool(g.relative) == relative]
+        return cells <= {
+            c for g in alike if not (g.claims_gain and g.over == "geomean" and g.cells[1:]) for c in g.cells
+        }
+
+    for gate in slo_gates(point, name):
+        yield gate.expr if f"{name}." in gate.expr else _qualified(gate, name), "SLO"
+    if not covered("error_rate", relative=False) and "stability" not in draft.waive:
+        yield _bare(draft, name)[0], "P4 stability"
+    elif not own:
+        yield name, "every check must succeed"
+    if any(gate.claims_gain for gate in own):
+        if not covered("e2e.", relative=True) and "latency" not in draft.waive:
+            yield f"{name}.e2e.mean <= {LATENCY_MARGIN}", "P4 latency"
+        if not covered("throughput", relative=True) and "throughput" not in draft.waive:
+            yield f"{name}.output_throughput >= {THROUGHPUT_MARGIN}", "P4 throughput"
+
+
+def _qualified(gate: Gate, check: str) -> str:
+    start = gate.expr.lower().index(gate.metric)
+    return f"{gate.expr[:start]}{check}.{gate.expr[start:]}"

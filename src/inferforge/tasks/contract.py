@@ -1,0 +1,126 @@
+"""What defines a Task before work starts (T1, T4)."""
+
+from typing import Any, Literal
+
+from inferforge.points.schema import Count, Duration, Point, Positive, Schema, Text
+
+TaskType = Literal[
+    "plan",
+    "research",
+    "code",
+    "integration",
+    "evaluation",
+    "release",
+    "online_diagnosis",
+    "capability",
+    "custom",
+]
+Waivable = Literal["throughput", "latency", "correctness", "stability"]
+ANY = "any"
+
+
+class CheckSpec(Schema, frozen=True, kw_only=True, tag_field="kind"):
+    point: Point | None = None
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def needs_server(self) -> bool:
+        return True
+
+
+class Serving(CheckSpec, frozen=True, tag="serving"):
+    pass
+
+
+class Command(CheckSpec, frozen=True, tag="command"):
+    run: Text
+    timeout: Duration = "1h"
+
+    @property
+    def needs_server(self) -> bool:
+        return "{url}" in self.run
+
+
+class Accuracy(CheckSpec, frozen=True, tag="accuracy"):
+    dataset: Text
+    question: str | None = None
+    answer: str | None = None
+    limit: Count | None = None
+    max_tokens: Count = 512
+    concurrency: Count = 32
+
+
+class Agreement(CheckSpec, frozen=True, tag="agreement"):
+    items: Count = 96
+    max_tokens: Count = 12
+    concurrency: Count = 8
+
+
+class Review(CheckSpec, frozen=True, tag="review"):
+    @property
+    def needs_server(self) -> bool:
+        return False
+
+
+AnyCheck = Serving | Command | Accuracy | Agreement | Review
+
+
+class Import(Schema, frozen=True):
+    """An upstream Task. It must be verified or delivered, unless `also` names another way to end."""
+
+    task: Text
+    also: tuple[Literal["rejected", "handed_off"], ...] = ()
+
+
+class Context(Schema, frozen=True):
+    point: Point | None = None
+    imports: tuple[Import, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Scope(Schema, frozen=True):
+    may_change: dict[str, Any] = {}  # a list of values, or ANY
+
+
+class Budget(Schema, frozen=True):
+    blocks: Count | None = None
+    hours: Positive | None = None
+    gpu_hours: Positive | None = None
+    usd: Positive | None = None
+
+
+class Exit(Schema, frozen=True):
+    artifacts: tuple[Text, ...] = ()
+
+
+class Draft(Schema, frozen=True):
+    """A Task as its author wrote it."""
+
+    title: Text
+    type: TaskType
+    goal: Text
+    key: str | None = None
+    context: Context = Context()
+    scope: Scope = Scope()
+    candidates: tuple[Point, ...] = ()
+    verification: dict[str, AnyCheck] = {}
+    acceptance: tuple[str, ...] = ()
+    waive: dict[str, Text] = {}
+    budget: Budget = Budget()
+    exit: Exit = Exit()
+    workstream: str | None = None
+    constraints: tuple[str, ...] = ()
+
+    def point_of(self, check: str) -> Point | None:
+        return self.verification[check].point or self.context.point
+
+
+class Contract(Draft, frozen=True):
+    """A Draft with everything that will be judged spelt out. It never changes."""
+
+    added: dict[str, str] = {}  # gates that the author did not write, and why each is there
+    files: dict[str, str] = {}  # each dataset's path, and the SHA-256 of its content
+    inherits: str | None = None  # the upstream Task whose verified Point becomes the baseline

@@ -1,0 +1,68 @@
+"""From a Draft to a Contract: everything is checked and every default spelt out before work starts (T4, V1)."""
+
+import re
+from pathlib import PurePosixPath
+from typing import get_args
+
+from msgspec.structs import asdict, replace
+
+from inferforge.errors import BadInput, KeyPath, suggest
+from inferforge.points.units import seconds
+from inferforge.tasks.acceptance import default_gates, needs_agreement
+from inferforge.tasks.contract import (
+    Accuracy,
+    Agreement,
+    AnyCheck,
+    Command,
+    Contract,
+    Draft,
+    Review,
+    Serving,
+    Waivable,
+)
+from inferforge.tasks.scope import tidy_scope
+
+
+def freeze(draft: Draft, files: dict[str, str], inherits: str | None = None) -> Contract:
+    """`files` holds the hash of each of the Draft's `datasets`."""
+    if not draft.verification:
+        measured = draft.acceptance and draft.context.point
+        draft = replace(draft, verification={"serve": Serving()} if measured else {"review": Review()})
+    _check(draft)
+    draft = replace(draft, scope=tidy_scope(draft))
+    checks: dict[str, AnyCheck] = dict(draft.verification)
+    for name in needs_agreement(draft):
+        checks[f"{name}_answers" if "answers" in checks else "answers"] = Agreement(point=checks[name].point)
+    draft = replace(draft, verification=checks)
+    return Contract(**asdict(draft), added=default_gates(draft), files=files, inherits=inherits)
+
+
+def datasets(draft: Draft) -> list[tuple[str, Accuracy | None, KeyPath]]:
+    """Each dataset's path, the accuracy check that reads it (None for traffic), and where it is named."""
+    found: list[tuple[str, Accuracy | None, KeyPath]] = []
+    points = [(draft.context.point, ("context", "point"))]
+    for name, check in draft.verification.items():
+        points.append((check.point, ("verification", name)))
+        if isinstance(check, Accuracy):
+            found.append((check.dataset, check, ("verification", name, "dataset")))
+    for point, at in points:
+        found += [(grid.dataset, None, at) for grid in (point.scenario.grids if point else ()) if grid.dataset]
+    return found
+
+
+def _check(draft: Draft) -> None:
+    for name, check in draft.verification.items():
+        at = ("verification", name)
+        if not re.fullmatch(r"[\w-]+", name):
+            raise BadInput(f'"{name}" cannot be used in a gate.', "Use letters, digits, _ and -.", at=at)
+        if check.needs_server and not draft.point_of(name):
+            raise BadInput(f"{name} needs a server, but there is no Point.", "Name one in context.point.", at=at)
+        if isinstance(check, Command):
+            seconds(check.timeout, (*at, "timeout"))
+    for name in draft.waive:
+        if name not in get_args(Waivable):
+            raise BadInput(f'cannot waive "{name}".', suggest(name, get_args(Waivable)), at=("waive", name))
+    for number, artifact in enumerate(draft.exit.artifacts):
+        if artifact.startswith("/") or ".." in PurePosixPath(artifact).parts:
+            hint = "Give a path inside the Task's folder, like report.md."
+            raise BadInput(f"{artifact} is outside the Task's folder.", hint, at=("exit", "artifacts", number))

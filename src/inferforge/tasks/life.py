@@ -1,0 +1,117 @@
+"""The rules of a Task's life. The store asks `allow` before it records anything."""
+
+from typing import Literal, NamedTuple
+
+from inferforge.errors import ForgeError
+from inferforge.tasks import events
+from inferforge.tasks.events import AnyEvent
+from inferforge.tasks.state import UNFINISHED, Task
+
+Role = Literal["person", "agent", "harness"]
+ANYONE: tuple[Role, ...] = ("person", "agent", "harness")
+
+
+class Actor(NamedTuple):
+    role: Role
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.role}:{self.name}" if self.name else self.role
+
+
+HARNESS = Actor("harness")
+
+
+class Step(NamedTuple):
+    """Who may take a step, from which states, and the rule that says so."""
+
+    what: str
+    by: tuple[Role, ...]
+    states: tuple[str, ...]
+    rule: str
+
+
+_ALIVE = (*UNFINISHED, "verified")
+MOVES = {
+    "open": Step("be resumed", ("person",), ("waiting",), "T7"),
+    "running": Step("be resumed", ("person", "harness"), ("waiting",), "T7"),
+    "waiting": Step("be paused", ("person", "harness"), UNFINISHED, "T7"),
+    "verified": Step("be verified", ("harness",), ("running",), "L6"),
+    "delivered": Step("be accepted", ("person",), ("verified",), "T7"),
+    "rejected": Step("be rejected", ("person", "agent"), UNFINISHED, "T5"),
+    "handed_off": Step("be handed off", ANYONE, UNFINISHED, "T5"),
+    "abandoned": Step("be abandoned", ("person",), _ALIVE, "T7"),
+    "superseded": Step("be superseded", ("person",), _ALIVE, "T7"),
+}
+_STEPS: dict[type, Step] = {
+    events.Created: Step("get another Contract", (), (), "T4"),
+    events.Started: Step("start", ("harness",), ("open",), "T1"),
+    events.Clarified: Step("be clarified", ("person",), _ALIVE, "T4"),
+    events.Extended: Step("get more budget", ("person",), UNFINISHED, "T7"),
+    events.Proposed: Step("change its candidate", ANYONE, UNFINISHED, "T4"),
+    events.Opened: Step("open a Loop Block", ANYONE, ("running",), "L2"),
+    events.Closed: Step("close a Loop Block", ANYONE, UNFINISHED, "L2"),
+    events.Confirming: Step("be measured", ("harness",), ("running",), "L6"),
+    events.Judged: Step("get a verdict", ("harness",), ("running", "waiting"), "L6"),
+    events.Requested: Step("ask a person", ("harness",), ("running",), "T7"),
+    events.Decided: Step("be approved or denied", ("person",), ("waiting",), "T7"),
+}
+_NEXT = {
+    "open": "It has not been run yet: iforge run {id}",
+    "running": "See where it stands: iforge task show {id}",
+    "waiting": "See what it waits for: iforge task show {id}",
+    "verified": "Its candidate is frozen. Take it with: iforge task accept {id}",
+}
+
+
+def allow(task: Task, event: AnyEvent, actor: Actor) -> None:
+    """Raise unless `actor` may add `event` to `task` now."""
+    step = MOVES[event.to] if isinstance(event, events.Moved) else _STEPS[type(event)]
+    if task.state not in step.states:
+        hint = _NEXT.get(task.state, "A closed Task never reopens: make a new one.").format(id=task.id)
+        raise ForgeError(f"Task {task.id} is {task.state}, so it cannot {step.what}.", hint, rule=step.rule)
+    if actor.role not in step.by:
+        message = f"Task {task.id} can {step.what} only at the word of the {' or '.join(step.by)}."
+        raise ForgeError(message, rule=step.rule)
+    if fault := _fault(task, event, actor):
+        raise ForgeError(f"Task {task.id} cannot {step.what}: {fault[0]}.", fault[1], rule=step.rule)
+
+
+def _fault(task: Task, event: AnyEvent, actor: Actor) -> tuple[str, str] | None:
+    match event:
+        case events.Opened() if task.block:
+            return (
+                f"block {task.block.number} is still open",
+                f"Close it: iforge block close {task.id} HANDOFF",
+            )
+        case events.Opened() if goal_met(task):
+            return "its goal is already met", f"Finish it: iforge verify {task.id}"
+        case events.Closed() | events.Judged() if not task.block:
+            return (
+                "no Loop Block is open",
+                f"Open one: iforge block open {task.id} SUB_TARGET --exit CONDITION",
+            )
+        case events.Moved(to="verified") if not goal_met(task):
+            return "its candidate has not passed Verification", f"Measure it: iforge verify {task.id}"
+        case events.Moved(to="running") if task.waits_for == "resume" and actor.role != "person":
+            return "a person paused it", f"Resume it: iforge task resume {task.id}"
+        case events.Moved(to="handed_off", handoff=None):
+            return "it has no Follow-up Handoff", "Give all five fields."
+        case events.Moved(to="rejected") if not rejection_evidence(task):
+            hint = f"Measure one with `iforge verify {task.id}`, or hand the Task off."
+            return "no changed candidate has been measured and fallen short", hint
+        case events.Decided() if not task.request or task.request.subject != event.subject:
+            return "it has no open request", "See what needs you: iforge status"
+    return None
+
+
+def goal_met(task: Task) -> bool:
+    """ "Task Goal Met?" (L1). Only the harness's last verdict, on the present candidate, answers it (L6)."""
+    verdicts = task.verdicts
+    return bool(verdicts) and verdicts[-1].verdict == "pass" and verdicts[-1].changes == task.changes
+
+
+def rejection_evidence(task: Task) -> list[str]:
+    """The subjects of the verdicts that a rejection can cite."""
+    short = [verdict for verdict in task.verdicts if verdict.verdict in ("fail", "inconclusive")]
+    return [verdict.subject for verdict in short if verdict.changes or verdict.artifacts]

@@ -1,0 +1,131 @@
+"""A Task's state: a pure fold over its records."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from inferforge.errors import ForgeError
+from inferforge.points.dimensions import apply_changes
+from inferforge.points.schema import Point
+from inferforge.records.log import Record
+from inferforge.tasks import events
+from inferforge.tasks.contract import Budget, Contract
+from inferforge.tasks.events import AnyEvent, ContextItem, Handoff, Routing, State
+from inferforge.tasks.verdict import Verdict
+
+UNFINISHED = ("open", "running", "waiting")
+
+
+class Block(msgspec.Struct):
+    """A Loop Block (L2). Its Execution Records are the Verifications that ran in it."""
+
+    number: int
+    sub_target: str
+    exit_condition: str
+    routing: Routing
+    verdicts: list[Verdict] = []
+    handoff: str | None = None  # set when it closes
+
+
+class Task(msgspec.Struct, kw_only=True):
+    id: str
+    contract: Contract
+    contract_hash: str
+    created: datetime
+    updated: datetime
+    budget: Budget
+    clock: int = 0
+    state: State = "open"
+    reason: str = ""
+    waits_for: str | None = None
+    started: bool = False
+    baseline: Point | None = None
+    context: tuple[ContextItem, ...] = ()
+    changes: dict[str, Any] = {}
+    summary: str = ""
+    blocks: list[Block] = []
+    confirmations: int = 0
+    clarifications: list[str] = []
+    request: events.Requested | None = None
+    decisions: dict[str, events.Decided] = {}
+    handoff: Handoff | None = None
+    supersedes: str | None = None
+    successor: str | None = None
+
+    @property
+    def block(self) -> Block | None:
+        """The Loop Block that is open now."""
+        return self.blocks[-1] if self.blocks and self.blocks[-1].handoff is None else None
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for block in self.blocks for verdict in block.verdicts]
+
+    @property
+    def candidate(self) -> Point | None:
+        return self.baseline and apply_changes(self.baseline, self.changes)
+
+    @property
+    def spent(self) -> dict[str, float]:
+        """How much of each budget is used. Hours are those of work, so waiting costs nothing."""
+        return {
+            "blocks": len(self.blocks),
+            "hours": sum(verdict.seconds for verdict in self.verdicts) / 3600,
+            "gpu_hours": sum(verdict.gpu_hours for verdict in self.verdicts),
+        }
+
+
+def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = None) -> Task:
+    """Apply `records` to `task`, or to nothing. No rule is checked here: what was recorded, happened."""
+    for record in records:
+        if task:
+            _apply(task, record.event)
+            task.clock, task.updated = record.clock, record.at
+        elif isinstance(first := record.event, events.Created):
+            task = Task(
+                id=task_id,
+                contract=first.contract,
+                contract_hash=first.hash,
+                created=record.at,
+                updated=record.at,
+                clock=record.clock,
+                budget=first.contract.budget,
+                baseline=first.contract.context.point,
+                supersedes=first.supersedes,
+                confirmations=first.confirmations,
+            )
+    if task is None:
+        raise ForgeError(f"the records of Task {task_id} do not begin with its creation.", "Restore them from git.")
+    return task
+
+
+def _apply(task: Task, event: AnyEvent) -> None:
+    match event:
+        case events.Started():
+            task.state, task.reason, task.started = "running", "", True
+            task.baseline, task.context = event.point, event.context
+        case events.Moved():
+            task.state, task.reason, task.waits_for = event.to, event.reason, event.waits_for
+            task.successor, task.handoff = event.successor, event.handoff
+        case events.Clarified():
+            task.clarifications.append(event.text)
+        case events.Extended():
+            task.budget = event.budget
+        case events.Proposed():
+            task.changes, task.summary, task.request = event.changes, event.summary, None
+        case events.Opened():
+            task.blocks.append(Block(len(task.blocks) + 1, event.sub_target, event.exit_condition, event.routing))
+            if event.changes is not None:
+                task.changes = event.changes
+        case events.Closed() if task.blocks:
+            task.blocks[-1].handoff = event.handoff
+        case events.Confirming():
+            task.confirmations += 1
+        case events.Judged() if task.blocks:
+            task.blocks[-1].verdicts.append(event.verdict)
+        case events.Requested():
+            task.request = event
+        case events.Decided():
+            task.decisions[event.subject], task.request = event, None

@@ -1,0 +1,80 @@
+"""What a Verification concludes."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from inferforge.points.schema import Point
+
+Outcome = Literal["invalid", "fail", "inconclusive", "pass"]
+PRECEDENCE: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
+GateOutcome = Literal["invalid", "fail", "inconclusive", "pass", "skipped", "unsupported"]
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3, "invalid": 4}
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """A figure with its interval, and its verdict if `expr` is a gate.
+
+    `change`, `low` and `high` are in `change_unit`: percent or points against the baseline. For an
+    absolute gate that is empty, and they bound the candidate's own value, in `unit`.
+    """
+
+    expr: str
+    cell: str | None = None
+    verdict: GateOutcome | None = None
+    baseline: float | None = None
+    candidate: float | None = None
+    unit: str = ""
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    change_unit: str = ""
+    confidence: float | None = None
+    origin: str = ""  # why a gate that nobody wrote is there
+    notes: tuple[str, ...] = ()
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    """One Verification of one candidate, with the Points that it was measured at (P3) and the tool (V3)."""
+
+    verdict: Outcome
+    gates: tuple[Finding, ...]
+    effects: tuple[Finding, ...] = ()
+    reasons: tuple[str, ...] = ()  # what stopped it, beyond the gates
+    notes: tuple[str, ...] = ()
+    waived: dict[str, str] = {}
+    changes: dict[str, Any] = {}
+    baseline: Point | None = None
+    candidate: Point | None = None
+    needs_repair: bool = False  # the fault is in the baseline or the set-up, so no other candidate would do better
+    subject: str = ""  # the hash of the Contract, the candidate and the tool, to which it is bound
+    tool: str = ""
+    launches: dict[str, int] = {}
+    pairs: int = 0
+    seconds: float = 0.0
+    gpu_hours: float = 0.0
+    artifacts: dict[str, str] = {}
+    evidence: str | None = None  # the blob with every run
+
+    @property
+    def why(self) -> str:
+        """One line on what decided it."""
+        if self.reasons:
+            return self.reasons[0].splitlines()[0]
+        deciding = [gate for gate in self.gates if gate.verdict == self.verdict]
+        return "; ".join(f"{gate.expr}{_figure(gate)}" for gate in deciding[: 1 if self.verdict == "pass" else 2])
+
+
+def _figure(gate: Finding) -> str:
+    if gate.change is not None:
+        return f" (measured {gate.change:+.1f}{gate.change_unit})"
+    return "" if gate.candidate is None else f" (measured {gate.candidate:.4g})"
+
+
+def worst(outcomes: Iterable[str | None]) -> Outcome:
+    """The outcome that takes precedence. Nothing judged is never a pass."""
+    seen = set(outcomes)
+    if "skipped" in seen:
+        seen.add("inconclusive")
+    return next((outcome for outcome in PRECEDENCE if outcome in seen), "invalid")

@@ -1,0 +1,56 @@
+"""The Check seam."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+
+from inferforge.launch.base import Launcher
+from inferforge.load.ask import Reply
+from inferforge.points.schema import Point
+from inferforge.progress import Progress
+from inferforge.tasks.contract import CheckSpec
+from inferforge.tasks.events import Decided
+from inferforge.verify.arms import Arm
+from inferforge.verify.sample import Sample
+
+
+class Setting(msgspec.Struct, frozen=True, kw_only=True):
+    """What checks may use."""
+
+    root: Path  # where relative paths start
+    folder: Path  # the Task's own
+    launcher: Launcher
+    patience: float
+    dataset: Callable[[str], bytes]  # by path, as it was when the Contract froze
+    review: Callable[[], Decided]  # raises Waiting until a person has decided
+
+
+class Check:
+    """Each kind is a module here that has a subclass named for it, such as `ServingCheck`."""
+
+    always_repeats = False  # otherwise it repeats only under a relative gate on a noisy metric
+
+    def __init__(self, spec: CheckSpec, points: Sequence[Point], setting: Setting) -> None:
+        """`points` are the baseline's and the candidate's, if the Task has any."""
+        self.spec, self.points, self.setting = spec, points, setting
+
+    def run(self, arm: Arm, seed: int, progress: Progress) -> Sample:
+        """Do the work that `seed` stands for, on one arm."""
+        raise NotImplementedError
+
+    def unequal_work(self, baseline: Sample, candidate: Sample) -> list[str]:
+        """Each way in which the two runs did not do the same work."""
+        return []
+
+
+def make_check(spec: CheckSpec, points: Sequence[Point], setting: Setting) -> Check:
+    module = import_module(f"inferforge.verify.checks.{spec.kind}")
+    check: Check = getattr(module, f"{spec.kind.title()}Check")(spec, points, setting)
+    return check
+
+
+def failed_requests(replies: Sequence[Reply]) -> str | None:
+    errors = [reply.error for reply in replies if reply.error]
+    return f"{len(errors)} of {len(replies)} requests failed: {errors[0]}" if errors else None

@@ -1,0 +1,60 @@
+"""The `command` check: it succeeds by exiting 0, and may print a JSON object of metrics as its last line."""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from inferforge.engines.base import server_env
+from inferforge.guard.secrets import resolve
+from inferforge.launch.base import Spec
+from inferforge.points.gates import NO_CELL
+from inferforge.points.units import seconds
+from inferforge.progress import Progress
+from inferforge.tasks.contract import Command
+from inferforge.verify.arms import Arm
+from inferforge.verify.checks.base import Check
+from inferforge.verify.sample import Sample
+
+LOG_LINES = 15
+
+
+class CommandCheck(Check):
+    spec: Command
+
+    def run(self, arm: Arm, seed: int, progress: Progress) -> Sample:
+        env = {name: resolve(value) for name, value in server_env(arm.point).items()} if arm.point else {}
+        env |= {"IFORGE_SEED": str(seed), "IFORGE_TASK_DIR": str(self.setting.folder)}
+        if arm.endpoint and arm.endpoint.api_key:
+            env["OPENAI_API_KEY"] = arm.endpoint.api_key
+        line = self.spec.run.replace("{url}", arm.endpoint.url) if arm.endpoint else self.spec.run
+        spec = Spec(argv=["sh", "-c", line], cwd=str(self.setting.root), env=env, patience=self.setting.patience)
+        began, limit = time.monotonic(), seconds(self.spec.timeout)
+        run = self.setting.launcher.start(f"check-{arm.name}-{os.urandom(4).hex()}", spec)
+        try:
+            while not (ending := run.ending()) and (waited := time.monotonic() - began) < limit:
+                progress.status(f"{waited:.0f} s")
+                time.sleep(0.02)
+        finally:
+            run.stop()
+        sample = Sample(detail={"command": line, "ending": ending, "output": run.output(2000)})
+        if not ending or ending.code != 0:
+            what = ending or f"did not end within its timeout ({limit:g} s)"
+            sample.failure = f"`{self.spec.run.strip()}` {what}.\n{run.output(LOG_LINES)[-3000:]}".strip()
+        sample.cells[NO_CELL] = _metrics(ending.last_line if ending else "")
+        if sample.cells[NO_CELL]:
+            sample.notes.append("A command's metrics are self-reported: the harness reads them from its output.")
+        return sample
+
+
+def _metrics(line: str) -> dict[str, float | None]:
+    with suppress(ValueError, RecursionError, OverflowError):
+        if isinstance(printed := json.loads(line), dict):
+            return dict(_flat(printed, ""))
+    return {}
+
+
+def _flat(value: object, name: str) -> list[tuple[str, float]]:
+    if isinstance(value, dict):
+        return [pair for key, inner in value.items() for pair in _flat(inner, f"{name}.{key}" if name else key)]
+    return [(name, float(value))] if isinstance(value, int | float) else []

@@ -1,0 +1,50 @@
+"""Confidence intervals. `alpha` is always the chance of missing on one side."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import fsum, inf, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+@cache
+def _t(freedom: int, alpha: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - alpha))
+
+
+def _spread(values: Sequence[float]) -> tuple[float, float]:
+    mean = fsum(values) / len(values)
+    return mean, fsum((value - mean) ** 2 for value in values)
+
+
+def of_mean(values: Sequence[float], alpha: float) -> Interval:
+    """Student's t interval."""
+    count, (mean, squares) = len(values), _spread(values)
+    half = _t(count - 1, alpha) * sqrt(squares / (count - 1) / count) if count > 1 else inf
+    return Interval(mean, mean - half, mean + half)
+
+
+def of_share(scores: Sequence[float], alpha: float) -> Interval:
+    """Wilson's interval for the mean of scores from 0 to 1."""
+    count, mean, z = len(scores), fsum(scores) / len(scores), NormalDist().inv_cdf(1 - alpha)
+    centre = (count * mean + z * z / 2) / (count + z * z)
+    half = z * sqrt(count * mean * (1 - mean) + z * z / 4) / (count + z * z)
+    return Interval(mean, centre - half, centre + half)
+
+
+def of_differences(differences: Sequence[float], alpha: float) -> Interval:
+    """The interval for the mean of paired differences from -1 to 1.
+
+    As in Wilson's interval, z² is added to the squares, so that a few items that all agree prove little.
+    """
+    (mean, squares), z = _spread(differences), NormalDist().inv_cdf(1 - alpha)
+    half = z * sqrt(squares + z * z) / len(differences)
+    return Interval(mean, max(mean - half, -1), min(mean + half, 1))

@@ -1,0 +1,54 @@
+"""What one run of a check on one arm produces."""
+
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from inferforge.tasks.verdict import Outcome
+
+ArmName = Literal["baseline", "candidate"]
+ARMS: tuple[ArmName, ArmName] = ("baseline", "candidate")
+
+
+class Sample(msgspec.Struct, kw_only=True, omit_defaults=True):
+    cells: dict[str, dict[str, float | None]] = {}  # a cell that does not fit the server is left out
+    unsupported: dict[str, str] = {}  # those cells, with the server's words
+    items: dict[str, list[float]] = {}  # scores from 0 to 1, in the same order in both arms
+    texts: list[tuple[str, str]] = []  # each item's question and answer
+    failure: str | None = None  # why the check did not succeed
+    errors: list[str] = []  # what failed requests said
+    problems: list[str] = []  # why the measurement cannot be trusted
+    notes: list[str] = []
+    detail: dict[str, Any] = {}  # for the evidence alone
+
+
+class Pair(NamedTuple):
+    """The same work on both arms. The baseline is left out where no gate compares with it."""
+
+    baseline: Sample | None
+    candidate: Sample
+
+
+# The independent unit of a comparison: one pair in a screen, a round of pairs in a confirmation.
+Unit = list[Pair]
+
+
+class Stop(Exception):
+    """The Verification ends here, whatever the gates would have said."""
+
+    def __init__(self, outcome: Outcome, reason: str, *, by: ArmName = "candidate") -> None:
+        self.outcome, self.reason, self.by = outcome, reason, by
+
+    @classmethod
+    def broken(cls, arm: ArmName, what: object) -> "Stop":
+        """A broken candidate fails. With a broken baseline, nothing can be said."""
+        return cls("fail" if arm == "candidate" else "invalid", cls.about(arm, what), by=arm)
+
+    @staticmethod
+    def about(arm: ArmName, what: object) -> str:
+        text = str(what)
+        return f"The {arm}'s {text.removeprefix('the ')}" if text.startswith("the server") else f"The {arm} {text}"
+
+
+def other(arm: ArmName) -> ArmName:
+    return "baseline" if arm == "candidate" else "candidate"

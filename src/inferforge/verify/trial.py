@@ -1,0 +1,200 @@
+"""Running the checks that share one pair of Points: cheap ones first, and all on the same launches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from random import Random
+from statistics import fmean
+from typing import Any
+
+from msgspec.structs import replace
+
+from inferforge.points.gates import Gate
+from inferforge.points.metrics import SERVING
+from inferforge.points.traffic import short_labels
+from inferforge.points.units import show_figure
+from inferforge.progress import Labelled, Progress
+from inferforge.tasks.verdict import Finding
+from inferforge.verify.arms import Arms
+from inferforge.verify.checks.agreement import SELF_SIMILARITY, AgreementCheck, scored
+from inferforge.verify.checks.base import Check
+from inferforge.verify.judge import Ruling, effect, judge
+from inferforge.verify.procedure import Pairs, Procedure
+from inferforge.verify.sample import ARMS, ArmName, Pair, Sample, Stop, other
+
+HEADLINE = ("output_throughput", "ttft.p50", "ttft.p99", "tpot.mean", "itl.p99", "e2e.mean")
+RETRIES = 2  # pairs that may be measured again after a passing fault, such as a busy machine
+
+
+class Settled(Exception):
+    """A gate has failed, so there is no point in measuring the rest."""
+
+
+class Trial:
+    """It is the Rig that the Procedure measures on."""
+
+    def __init__(
+        self,
+        checks: Mapping[str, Check],
+        gates: Sequence[Gate],
+        arms: Arms,
+        begin_confirmation: Callable[[], int],
+        progress: Progress,
+    ) -> None:
+        self._checks, self._arms, self._count_confirmation, self._progress = (
+            checks,
+            arms,
+            begin_confirmation,
+            progress,
+        )
+        self._gates = {name: [gate for gate in gates if gate.check == name] for name in checks}
+        noisy = {gate.check for gate in gates if gate.relative and not gate.about.by_item}
+        self._repeated = [name for name, check in checks.items() if check.always_repeats or name in noisy]
+        self._random, self._retries = Random(), RETRIES
+        self._procedure = Procedure([gate for gate in gates if gate.check in self._repeated], self, self._random)
+        self._samples: dict[tuple[str, ArmName, int], Sample] = {}
+        self._seen: dict[str, list[Pair]] = {name: [] for name in self._repeated}
+        self.rulings = self._procedure.rulings
+        self.runs: list[dict[str, Any]] = []  # for the evidence
+        self.notes: list[str] = []
+        self.pairs = 0
+
+    def run(self) -> None:
+        """Fill in `rulings`. Raises Settled or Stop if it ends early."""
+        seed = self._random.getrandbits(48)
+        single = [name for name in self._checks if name not in self._repeated]
+        single.sort(key=lambda name: (self._checks[name].spec.needs_server, self._checks[name].spec.kind != "command"))
+        for name in single:
+            sample = self._take(name, "candidate", seed)
+            self._rule(name, Pair(None, sample), [gate for gate in self._gates[name] if not gate.relative])
+        self._procedure.prepare()
+        for name in single:
+            if any(gate.relative for gate in self._gates[name]):
+                self._compare_once(name, seed)
+        if self._repeated:
+            self._procedure.settle()
+
+    def effects(self) -> list[Finding]:
+        """How the headline serving metrics changed, on the data of the last stage."""
+        found = []
+        for name in self._repeated:
+            units = self._procedure.units_of(name)
+            for cell in units[0][0].candidate.cells if units and self._checks[name].spec.kind == "serving" else ():
+                found += [effect(Gate(f"{name}.{m}", name, m, SERVING[m]), units, cell) for m in HEADLINE]
+        return [finding for finding in found if finding]
+
+    @property
+    def side_by_side(self) -> bool:
+        return self._arms.side_by_side
+
+    def run_ahead(self, arm: ArmName, seeds: Sequence[int]) -> None:
+        for seed in seeds:
+            for name in self._repeated:
+                if arm == "candidate" or self._compares(name):
+                    sample = self._take(name, arm, seed)
+                    if sample.failure or self._too_many_errors(name, [Pair(None, sample)]):
+                        return
+
+    def pair(self, seed: int, first: ArmName) -> Pairs:
+        pairs, problems = {}, []
+        for name in self._repeated:
+            for arm in (first, other(first)) if self._compares(name) else ():
+                self._take(name, arm, seed)
+            candidate = self._take(name, "candidate", seed)
+            wanted = self._compares(name) or candidate.unsupported
+            pairs[name] = Pair(self._take(name, "baseline", seed) if wanted else None, candidate)
+            problems += self._vet(name, pairs[name])
+        if problems:
+            if not self._retries:
+                raise Stop("invalid", problems[0])
+            self._retries -= 1
+            self.notes.append(f"A pair was measured again: {problems[0]}")
+            return self.pair(self._random.getrandbits(48), first)
+        self.pairs += 1
+        self._progress.step(f"pair {self.pairs}: {self._glimpse(pairs)}")
+        return pairs
+
+    def relaunch(self) -> None:
+        self._arms.stop(*ARMS)
+
+    def begin_confirmation(self) -> int:
+        self._progress.step("one launch per arm does not settle it: confirming in 3 to 12 rounds on fresh launches")
+        return self._count_confirmation()
+
+    def _compares(self, name: str) -> bool:
+        return any(gate.relative for gate in self._gates[name])
+
+    def _take(self, name: str, arm: ArmName, seed: int) -> Sample:
+        if (name, arm, seed) not in self._samples:
+            self._samples[name, arm, seed] = self._measure(name, arm, seed)
+        return self._samples[name, arm, seed]
+
+    def _measure(self, name: str, arm: ArmName, seed: int) -> Sample:
+        check = self._checks[name]
+        target, at = self._arms.use(arm, server=check.spec.needs_server), datetime.now(UTC)
+        sample = check.run(target, seed, Labelled(self._progress, f"{name} on the {arm}"))
+        self.runs.append({"check": name, "arm": arm, "seed": seed, "at": at, "sample": sample})
+        self.notes += sample.notes
+        self._arms.check_alive(arm, suspect=bool(sample.failure or sample.errors))
+        if sample.failure and arm == "baseline":
+            raise Stop.broken(arm, f"failed the check {name}: {sample.failure}")
+        return sample
+
+    def _vet(self, name: str, pair: Pair) -> list[str]:
+        """End the trial if the candidate has failed; otherwise, return any reasons to distrust the pair."""
+        baseline, candidate = pair
+        for cell, words in candidate.unsupported.items():
+            if baseline and cell not in baseline.unsupported:
+                raise Stop("fail", f"The candidate cannot serve {cell}, which the baseline can: {words}")
+        self._seen[name].append(pair)
+        if candidate.failure:
+            self._rule(name, pair, self._gates[name])
+        if failed := self._too_many_errors(name, self._seen[name]):
+            self.rulings.update(failed)
+            raise Settled
+        if not baseline:
+            return candidate.problems
+        return self._checks[name].unequal_work(baseline, candidate) + baseline.problems + candidate.problems
+
+    def _too_many_errors(self, name: str, pairs: list[Pair]) -> dict[Gate, Ruling]:
+        rulings = {gate: judge(gate, [pairs]) for gate in self._gates[name] if gate.metric == "error_rate"}
+        return {gate: ruling for gate, ruling in rulings.items() if not gate.relative and ruling.outcome == "fail"}
+
+    def _rule(self, name: str, pair: Pair, gates: list[Gate]) -> None:
+        """Judge a check that runs once."""
+        if pair.candidate.failure:
+            if self._checks[name].spec.needs_server and self._checks[name].spec.kind != "command":
+                self._measure(name, "baseline", 0)  # if it fails too, the candidate is not to blame
+            gates = self._gates[name]
+        for gate in gates:
+            self.rulings[gate] = judge(gate, [[pair]])
+            self._progress.step(f"{gate.expr}: {self.rulings[gate].outcome}")
+        if any(self.rulings[gate].outcome in ("fail", "invalid") for gate in gates):
+            raise Settled
+
+    def _compare_once(self, name: str, seed: int) -> None:
+        baseline, candidate = (self._take(name, arm, seed) for arm in ARMS)
+        gates, erratic = self._gates[name], False
+        if isinstance(self._checks[name], AgreementCheck):
+            # No relaunch agrees better than perfectly, so a candidate that is near enough to that needs none.
+            reference, baseline, candidate = baseline, scored(baseline, baseline), scored(candidate, baseline)
+            if any(judge(gate, [[Pair(baseline, candidate)]]).outcome != "pass" for gate in gates):
+                self._progress.step("the answers differ: asking a relaunched baseline how much is normal")
+                self._arms.stop("baseline")
+                again = scored(self._measure(name, "baseline", seed), reference)
+                baseline = replace(baseline, items=again.items)
+                erratic = fmean(again.items["similarity"]) < SELF_SIMILARITY
+        self._rule(name, Pair(baseline, candidate), gates)
+        for gate in gates if erratic else ():
+            note = "The baseline does not agree with itself, so this cannot tell damage. Use an accuracy check."
+            findings = self.rulings[gate].findings
+            self.rulings[gate] = Ruling([replace(found, verdict="inconclusive", notes=(note,)) for found in findings])
+
+    def _glimpse(self, pairs: Pairs) -> str:
+        """The first gate's figures in one pair."""
+        gates = [gate for name in self._repeated for gate in self._gates[name] if gate.metric]
+        for gate in sorted(gates, key=lambda gate: not gate.relative):
+            for cell in (cell for cell in gate.cells if cell in pairs[gate.check].candidate.cells):
+                values = [sample.cells.get(cell, {}).get(gate.metric) for sample in pairs[gate.check] if sample]
+                figures = " → ".join(show_figure(value, gate.about.unit) for value in values)
+                return f"{gate.metric} {figures}{f' in {short_labels(gate.cells)[cell]}' if gate.cells[1:] else ''}"
+        return "measured"

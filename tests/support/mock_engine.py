@@ -1,0 +1,127 @@
+"""A stand-in for a GPU server, with a flag for each fault. It takes SGLang's flags and has its endpoints."""
+
+import argparse
+import hashlib
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+parser = argparse.ArgumentParser(allow_abbrev=False)
+parser.add_argument("--port", type=int)
+parser.add_argument("--token-ms", type=float, default=8)
+parser.add_argument("--api-key")
+parser.add_argument("--garble", type=float, default=0, help="share of prompts that get a wrong answer")
+parser.add_argument("--erratic", action="store_true", help="other words each time")
+parser.add_argument("--fail-every", type=int, default=0)
+parser.add_argument("--crash-after", type=int, default=0)
+parser.add_argument("--max-context", type=int, default=10**9)
+parser.add_argument("--truncate", type=int, default=10**9)
+parser.add_argument("--die", action="store_true")
+parser.add_argument("--hang", action="store_true")
+parser.add_argument("--refuse", action="store_true", help="healthy, but every request fails")
+parser.add_argument("--busy-flushes", type=int, default=0)
+parser.add_argument("--force-page-size", type=int)
+parser.add_argument("--diary", help="a file that gets a line for each launch, flush and request")
+options, others = parser.parse_known_args()
+requests, flushes = itertools.count(1), itertools.count(1)
+
+
+def note(what, **more):
+    if options.diary:
+        with open(options.diary, "a") as file:  # noqa: PTH123
+            file.write(json.dumps({"what": what, "pid": os.getpid(), "token_ms": options.token_ms, **more}) + "\n")
+
+
+def settings():
+    found = {"version": "0.5.23", "launch_command": " ".join(sys.argv[1:]), "api_key": options.api_key}
+    for word, after in itertools.pairwise([*others, "--"]):
+        if word.startswith("--"):
+            found[word[2:].replace("-", "_")] = True if after.startswith("--") else after
+    return found | ({"page_size": options.force_page_size} if options.force_page_size else {})
+
+
+def words(prompt, count):
+    dice = random.Random(hashlib.sha256(prompt.encode()).digest())
+    wrong = dice.random() < options.garble
+    if prompt.startswith("Double "):
+        return [f"It is {int(prompt.split()[1]) * 2 + wrong}."]
+    dice = random.Random() if options.erratic else dice
+    return [" " + "".join(dice.choices("XYZ" if wrong else "abcdefghijklmnopqrst", k=4)) for _ in range(count)]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def allowed(self):
+        return not options.api_key or self.headers["authorization"] == f"Bearer {options.api_key}"
+
+    def do_GET(self):
+        body = settings() if self.path == "/server_info" else {"data": [{"id": "mock"}]}
+        self.reply(*((200, body) if self.allowed() or self.path == "/health" else (401, {})))
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["content-length"] or 0)) or "{}")
+        if not self.allowed():
+            return self.reply(401, {"error": {"message": "Unauthorized"}})
+        if self.path.startswith("/flush_cache"):
+            status = 400 if next(flushes) <= options.busy_flushes else 200
+            note("flush", status=status, path=self.path)
+            return self.reply(status, {})
+        number, prompt = next(requests), asked["messages"][0]["content"] if "messages" in asked else asked["prompt"]
+        count = min(asked.get("max_tokens") or asked["max_completion_tokens"], options.truncate)
+        measured = asked.get("ignore_eos", False)
+        note("request", prompt=prompt, measured=measured, tokens=count)
+        if number == options.crash_after:
+            print("CUDA error: an illegal memory access was encountered", flush=True)
+            os._exit(134)
+        if options.refuse or (measured and options.fail_every and number % options.fail_every == 0):
+            return self.reply(500, {"error": {"message": "the worker is gone"}})
+        if len(prompt.split()) > options.max_context:
+            return self.reply(400, {"message": "The input is longer than the model's context length."})
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        said, began = words(prompt, count), time.monotonic()
+        for position, word in enumerate(said, 1):
+            time.sleep(max(0, began + measured * position * options.token_ms / 1000 - time.monotonic()))
+            self.event({"choices": [{"delta": {"content": word}} if "messages" in asked else {"text": word}]})
+        usage = {"prompt_tokens": len(prompt.split()), "completion_tokens": len(said)}
+        self.event({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": usage})
+        return self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+
+    def event(self, data):
+        line = f"data: {json.dumps(data)}\n\n".encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+print(f"server_args=ServerArgs(api_key={options.api_key!r}, max_total_tokens=8192)", flush=True)
+worker = subprocess.Popen(["sleep", "300"])  # as an engine has its scheduler
+note("launch", worker=worker.pid, argv=sys.argv[1:])
+if options.die:
+    sys.exit("torch.OutOfMemoryError: CUDA out of memory")
+if options.hang:
+    print("Loading weights", flush=True)
+    threading.Event().wait()
+Server(("127.0.0.1", options.port), Handler).serve_forever()
