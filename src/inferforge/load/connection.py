@@ -6,6 +6,7 @@ from typing import Protocol, cast
 
 import httptools
 
+from inferforge.load.lane import Lane
 from inferforge.load.stream import Stream, error_text
 
 MAX_HEAD_BYTES = 256 << 10
@@ -50,28 +51,36 @@ class Connection(asyncio.Protocol):
         self._owner = owner
         self._parser = httptools.HttpResponseParser(self)
         self._exchange: Exchange | None = None
+        self._lane: Lane | None = None
+        self._descriptor = -1
         self._now = 0.0
         self._received = self._allowed = 0
-        self._complete = self._framed = self._keep_alive = self._was_idle = False
+        self._complete = self._framed = self._keep_alive = self._was_idle = self._between_chunks = False
         self._refusal: bytearray | None = None  # the body, when the status is not 200
+
+    def join(self, lane: Lane) -> None:
+        self._lane, self._descriptor = lane, lane.join(self._transport)
 
     def send(self, exchange: Exchange, request: bytes, *, was_idle: bool) -> None:
         self._exchange, self._was_idle = exchange, was_idle
         self._received, self._allowed = 0, MAX_HEAD_BYTES
-        self._complete = self._framed = self._keep_alive = False
+        self._complete = self._framed = self._keep_alive = self._between_chunks = False
         self._refusal = None
         exchange.sent = exchange.heard = perf_counter()
         if not self._transport.is_closing():  # Otherwise connection_lost is on its way.
             self._transport.write(request)
+        if self._lane:
+            self._lane.sent(self._descriptor)
 
     def expire(self, now: float, timeout: float) -> None:
         """End the exchange if the server has gone quiet. Comments are not a sign of life."""
         exchange = self._exchange
         if exchange is None:
             return
-        if exchange.done and now - exchange.heard > _LINGER:
+        exchange.limit()
+        if exchange.error or (exchange.done and now - exchange.latest > _LINGER):
             self._finish(now)
-        elif now - exchange.heard > timeout:
+        elif now - exchange.latest > timeout:
             if self._refusal is None:
                 exchange.fail(f"timed out: no output for {timeout:g} s")
             exchange.silent = True
@@ -79,8 +88,14 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         """Close at once, and say nothing more about the exchange."""
-        self._exchange, self.open = None, False
+        self._exchange = None
+        self._shut()
         self._transport.abort()
+
+    def _shut(self) -> None:
+        if self._lane:
+            self._lane.leave(self._descriptor)
+        self.open, self._lane = False, None
 
     def _finish(self, now: float) -> None:
         exchange, self._exchange = self._exchange, None
@@ -125,9 +140,11 @@ class Connection(asyncio.Protocol):
             self._finish(now)
         elif exchange.done and (exchange.error or not self._keep_alive):
             self._finish(now)
+        elif self._lane and self._between_chunks and data[-1:] == b"\n" and (check := exchange.next_token()):
+            self._lane.expect(self._descriptor, check, exchange.times)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.open = False
+        self._shut()
         self._owner.dropped(self)
         exchange, now = self._exchange, perf_counter()
         if exchange is None:
@@ -138,7 +155,7 @@ class Connection(asyncio.Protocol):
             return
         if exchange.status is None:
             exchange.fail("the server closed the connection without answering")
-        elif (self._framed or error) and not exchange.done and self._refusal is None:
+        elif self._framed and not exchange.done and self._refusal is None:
             exchange.fail("the connection was cut in the middle of the reply")
         self._finish(now)
 
@@ -158,6 +175,12 @@ class Connection(asyncio.Protocol):
             self._allowed = MAX_REPLY_BYTES + MAX_BYTES_PER_TOKEN * exchange.max_tokens
         else:
             self._allowed, self._refusal = MAX_ERROR_BYTES, bytearray()
+
+    def on_chunk_header(self) -> None:
+        self._between_chunks = False
+
+    def on_chunk_complete(self) -> None:
+        self._between_chunks = True
 
     def on_body(self, body: bytes) -> None:
         if self._complete:

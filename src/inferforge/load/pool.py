@@ -10,6 +10,7 @@ from time import perf_counter
 from inferforge.errors import ForgeError
 from inferforge.load.connection import Connection, Owner
 from inferforge.load.endpoint import Endpoint
+from inferforge.load.lane import AVAILABLE, Lane
 
 CONNECT_TIMEOUT = 10
 _HANDSHAKES_AT_ONCE = 64
@@ -25,12 +26,15 @@ class Pool:
         self._host = self._address.host
         self._timeout = min(endpoint.timeout, CONNECT_TIMEOUT)
         self._tls = ssl.create_default_context() if self._address.tls else None
+        self._lane: Lane | None = None
         self._idle: OrderedDict[Connection, None] = OrderedDict()
         self._spares: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Semaphore(_HANDSHAKES_AT_ONCE)
 
     async def connect(self) -> Connection:
         """A new connection, which is the caller's until it is given back. Raises OSError."""
+        if AVAILABLE and not self._tls and not self._lane:
+            self._lane = Lane()
         async with self._turn, asyncio.timeout(self._timeout):
             began = perf_counter()
             transport, connection = await asyncio.get_running_loop().create_connection(
@@ -42,10 +46,12 @@ class Pool:
             )
         self.handshake = perf_counter() - began
         self.opened += 1
-        if not connection.open:
+        if transport.is_closing():
             raise ConnectionResetError("it closed the connection at once")
         if peer := transport.get_extra_info("peername"):
             self._host = peer[0]  # Resolve the name once, not for each of thousands of connections.
+        if self._lane:
+            connection.join(self._lane)
         self.live.add(connection)
         return connection
 
@@ -78,6 +84,8 @@ class Pool:
     def close(self) -> None:
         for connection in list(self.live):
             connection.abort()
+        if self._lane:
+            self._lane.close()
 
     async def _add_spare(self) -> None:
         try:

@@ -2,7 +2,8 @@
 
 import json
 from array import array
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import msgspec
 
@@ -53,7 +54,30 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Event).decode
-_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
+# Raises one of UNREADABLE, unless the event adds output in one given field and says nothing else.
+TokenCheck = Callable[[bytes], object]
+
+
+def _token_check(field: str) -> TokenCheck:
+    def struct(required: list[tuple[str, Any]], *absent: str) -> Any:
+        return msgspec.defstruct("Token", [*required, *((name, None, None) for name in absent)], gc=False)
+
+    output = (field, Annotated[str, msgspec.Meta(min_length=1)])
+    if field == "text":
+        choice = struct([output], "finish_reason", "delta", "message")
+    else:
+        # While a model reasons, content may be empty but no more: its first token is the start of the answer.
+        nothing = Annotated[str, msgspec.Meta(max_length=0)] | None
+        empty: list[Any] = [] if field == "content" else [("content", nothing, None)]
+        choice = struct([("delta", struct([output, *empty], "tool_calls"))], "finish_reason", "text")
+    return msgspec.json.Decoder(struct([("choices", tuple[choice])], "usage", "error")).decode  # type: ignore[valid-type]
+
+
+_TOKEN_CHECKS = {
+    field: _token_check(field) for field in ("text", "content", "reasoning_content", "reasoning")
+}
 
 
 class Stream:
@@ -63,8 +87,8 @@ class Stream:
     """
 
     __slots__ = (
-        "_after_cr", "_failing", "_held", "_line", "_most_events", "_stray", "answer", "answered",
-        "cached_tokens", "done", "ended", "endless", "error", "events", "finish", "heard", "output_tokens",
+        "_after_cr", "_failing", "_field", "_held", "_line", "_most_events", "_others", "_stray", "answer",
+        "answered", "cached_tokens", "done", "ended", "endless", "error", "finish", "heard", "output_tokens",
         "prompt_tokens", "reasoning", "times", "tools", "whole",
     )  # fmt: skip
 
@@ -72,7 +96,7 @@ class Stream:
         self.times = array("d")  # when each chunk with output came
         self.answered: float | None = None  # when the first output that is not reasoning came
         self.ended: float | None = None  # when the finish reason, or any output after it, came
-        self.heard = 0.0  # when the latest event came
+        self.heard = 0.0  # when the latest event without output came
         self.answer: list[str] | None = [] if keep_text else None
         self.reasoning: list[str] | None = [] if keep_text else None
         self.finish: str | None = None
@@ -80,24 +104,47 @@ class Stream:
         self.prompt_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cached_tokens: int | None = None
-        self.events = 0
         self.done = False  # nothing that follows matters
         self.endless = False  # it broke a limit on size
         self.tools = False  # it held a tool call
         self.whole = False  # it was not streamed
         self._most_events = 4 * max_tokens + 256
+        self._others = 0  # events without output
+        self._field = ""  # where the latest event had its output, if it had nothing else
         self._line = bytearray()  # a line that has not ended yet
         self._held = bytearray()  # data lines that are not JSON yet
         self._stray = bytearray()  # lines that are not SSE
         self._after_cr = self._failing = False
 
+    @property
+    def events(self) -> int:
+        return len(self.times) + self._others
+
+    @property
+    def latest(self) -> float:
+        """When the latest event came."""
+        return max(self.heard, self.times[-1]) if self.times else self.heard
+
+    def next_token(self) -> TokenCheck | None:
+        """A check for the next event, such that if it passes, feeding it would only append to `times`.
+
+        A reader that appends for itself must call `limit` now and then.
+        """
+        if self._line or self._held or self._failing or self.done or self.finish or self.answer is not None:
+            return None
+        return _TOKEN_CHECKS.get(self._field)
+
+    def limit(self) -> None:
+        if self.events > self._most_events:
+            self.overflow(f"the stream went on for over {self._most_events} events, far beyond max_tokens")
+
     def feed(self, data: bytes, now: float) -> None:
         """Take the next bytes of the body, which were read at `now`."""
-        # Nearly every read is exactly one event, and the cost of this branch bounds the token rate.
+        # Nearly every read is exactly one event.
         if data[-2:] == b"\n\n" and data[:6] == b"data: " and not (self._line or self._held or self.done):
             try:
                 event = _decode(data[6:])
-            except _UNREADABLE:
+            except UNREADABLE:
                 pass
             else:
                 if not self._failing and len(data) <= MAX_EVENT_BYTES:
@@ -179,19 +226,19 @@ class Stream:
         try:
             try:
                 event = _decode(data)
-            except _UNREADABLE:  # A token can be half a character, which only a lenient parser accepts.
+            except UNREADABLE:  # A token can be half a character, which only a lenient parser accepts.
                 event = msgspec.convert(json.loads(data.decode(errors="replace")), _Event)
-        except _UNREADABLE:
+        except UNREADABLE:
             return False
         self._take(event, now)
         return True
 
     def _take(self, event: _Event, now: float) -> None:
-        self.heard = now
-        self.events += 1
+        text = thought = None
+        self._field = ""
         if event.choices:
             choice = event.choices[0]
-            text, thought = choice.text, None
+            text = choice.text
             if message := choice.delta or choice.message:
                 text = message.content or text
                 thought = message.reasoning_content or message.reasoning
@@ -201,6 +248,8 @@ class Stream:
                     text = (text or "") + "".join(f"{f.name or ''}{f.arguments or ''}" for f in calls)
             if text or thought:
                 self.times.append(now)
+                if not event.usage and not self.tools:
+                    self._field = _output_field(message)
                 if text and self.answered is None:
                     self.answered = now
                 if self.ended is not None:
@@ -213,6 +262,8 @@ class Stream:
                 self.ended = now if self.ended is None else self.ended
         elif event.message and not event.error:
             event.error = event.message
+        if not (text or thought):
+            self._others, self.heard = self._others + 1, now
         if usage := event.usage:
             self.prompt_tokens = _count(usage.prompt_tokens) or self.prompt_tokens
             self.output_tokens = _count(usage.completion_tokens) or self.output_tokens
@@ -220,8 +271,13 @@ class Stream:
                 self.cached_tokens = _count(details.cached_tokens)
         if event.error:
             self.fail(f"error in the stream: {_message(event.error)}")
-        elif self.events > self._most_events:
-            self.overflow(f"the stream went on for over {self._most_events} events, far beyond max_tokens")
+        self.limit()
+
+
+def _output_field(message: _Message | None) -> str:
+    if message is None:
+        return "text"
+    return "content" if message.content else "reasoning_content" if message.reasoning_content else "reasoning"
 
 
 def error_text(body: bytes) -> str:
@@ -229,7 +285,7 @@ def error_text(body: bytes) -> str:
     text = body.decode(errors="replace")
     try:
         return _message(json.loads(text))
-    except _UNREADABLE:
+    except UNREADABLE:
         return text
 
 
