@@ -17,7 +17,7 @@ from inferforge.load.stream import UNREADABLE, TokenCheck
 
 AVAILABLE = hasattr(select, "epoll")
 MANY_STREAMS = 256
-MAX_DELAY = 0.0005
+MAX_DELAY = 0.00025
 
 
 class Lane:

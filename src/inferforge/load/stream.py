@@ -75,9 +75,7 @@ def _token_check(field: str) -> TokenCheck:
     return msgspec.json.Decoder(struct([("choices", tuple[choice])], "usage", "error")).decode  # type: ignore[valid-type]
 
 
-_TOKEN_CHECKS = {
-    field: _token_check(field) for field in ("text", "content", "reasoning_content", "reasoning")
-}
+_TOKEN_CHECKS = {field: _token_check(field) for field in ("text", "content", "reasoning_content", "reasoning")}
 
 
 class Stream:
