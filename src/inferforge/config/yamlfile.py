@@ -1,6 +1,7 @@
 """YAML 1.2 documents that remember the line of every key."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import StringIO
@@ -102,8 +103,8 @@ def parse(text: str, name: str) -> list[Document]:
 
 def parse_value(text: str) -> Any:
     """A value typed on the command line. Numbers, true, false, null and [lists] are read as in a file."""
-    if text.lstrip().startswith("{"):
-        return text  # JSON for an engine's flag
+    if not text.strip() or re.search(r"^\s*(\{|0\d)|#", text):
+        return text  # JSON for an engine's flag, and what YAML would drop part of
     try:
         value = parse(f"- {text}", "value")[0].data[0]
     except BadInput:

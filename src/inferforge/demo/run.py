@@ -24,6 +24,7 @@ def run_demo(person: Caller, folder: Path, engine: str) -> list[Task]:
         folder / "tasks" / ".demo": None,
         folder / "points" / f"{engine}.yaml": f"{engine}-point.yaml",
         folder / "data" / "trivia.csv": "trivia.csv",
+        folder / "data" / "essays.csv": "essays.csv",
         tasks_file: f"{engine}-tasks.yaml",
     }
     for path, source in sources.items():

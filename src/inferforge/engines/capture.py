@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from inferforge.points.dimensions import flag_name
 
 _PASS_THROUGH = ("exec", "nohup", "env", "time", "setsid")
 _NOT_SERVERS = ("echo", "printf", "curl", "pkill", "pgrep", "grep", "wget")
-_BY_HAND = "Start the server, and run: iforge point capture URL"
+_BY_HAND = "Export or write out the value; or start the server, and run: iforge point capture URL"
 
 
 class Captured(msgspec.Struct):
@@ -63,6 +64,7 @@ def from_script(path: Path, start: str = "") -> Captured:
     if words[0] in ("docker", "podman", "ssh", "srun", "sudo"):
         hint = "Run iforge where the server runs, with a script that starts it directly."
         raise BadInput(f"{path}:{line}: the server starts through {words[0]}, out of the harness's reach.", hint)
+    words = ["0" if before in ("--port", "--host") else word for before, word in pairwise(["", *words])]  # ours to set
     if unknown := script.unknown_line(" ".join([*words, *env.values(), folder, venv])):
         raise BadInput(
             f"{path}:{unknown}: the launch depends on a value that only running this line would give.",

@@ -12,6 +12,7 @@ from tree_sitter import Language, Node, Parser
 from inferforge.errors import BadInput
 from inferforge.guard.secrets import is_secret_name
 
+MAX_COMMANDS = 10_000
 _BRANCHES = ("if_statement", "case_statement", "for_statement", "c_style_for_statement", "while_statement")
 _OWN_FOLDER = re.compile(r"\$\((cd\$\()?dirname\$\{?(0|BASH_SOURCE(\[0\])?)\}?(?(1)\)(&&|;)pwd)\)")
 _UNKNOWN = "\0"  # stands for text that only running the script would give; the line follows it
@@ -41,7 +42,9 @@ def commands(source: str, name: str, folder: str = "") -> list[Command]:
     try:
         return list(_Reader(name, folder).walk(node, certain=True))
     except RecursionError:
-        raise BadInput(f"{name}:1: the script is nested too deeply.", "Capture the running server instead.") from None
+        raise BadInput(
+            f"{name}:1: the script is too long or too deeply nested.", "Capture the running server instead."
+        ) from None
 
 
 def _text(node: Node | None) -> str:
@@ -56,6 +59,8 @@ class _Reader:
     def __init__(self, script: str, folder: str) -> None:
         self.values: dict[str, list[str]] = {"0": [script]}  # a scalar is a list of one
         self.exported: list[str] = []
+        self.functions: dict[str, Node] = {}
+        self.calls = 0
         self.folder, self.venv = folder, ""
 
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
@@ -70,12 +75,30 @@ class _Reader:
                     self._assign(child, certain)
         elif node.type == "unset_command":
             self.values |= {_text(child): [] if certain else [_unknown(node)] for child in node.named_children}
+        elif node.type == "function_definition":
+            self.functions[_text(node.child_by_field_name("name"))] = node.children[-1]
         elif node.type == "command":
-            yield self._command(node)
+            yield from self._call(self._command(node), certain)
         else:
+            if node.type == "for_statement":
+                self.values[_text(node.child_by_field_name("variable"))] = [_unknown(node)]
             for number, child in enumerate(node.named_children):
                 guarded = node.type == "list" and number > 0 and not _text(node).startswith(("cd ", "export "))
                 yield from self.walk(child, certain=certain and not guarded and node.type not in _BRANCHES)
+
+    def _call(self, command: Command, certain: bool) -> Iterator[Command]:
+        self.calls += 1
+        if self.calls > MAX_COMMANDS:
+            raise RecursionError
+        if command.words and command.words[0] in self.functions:
+            outer = {name: self.values.pop(name) for name in list(self.values) if name in "@*123456789"}
+            arguments = command.words[1:]
+            inner = {str(n): [word] for n, word in enumerate(arguments[:9], 1)} | dict.fromkeys("@*", arguments)
+            self.values |= inner
+            yield from self.walk(self.functions[command.words[0]], certain=certain)
+            self.values = {name: value for name, value in self.values.items() if name not in inner} | outer
+        else:
+            yield command
 
     def _assign(self, node: Node, certain: bool) -> None:
         name, value = _text(node.child_by_field_name("name")), node.child_by_field_name("value")

@@ -79,11 +79,12 @@ def _check_value(point: Point, name: str, value: object) -> None:
 def read_tasks(paths: list[Path], workspace: Workspace) -> list[Frozen]:
     """The Tasks in `paths`, each after those that it imports."""
     drafts: list[tuple[Document, Draft]] = []
+    root = Path(os.path.relpath(workspace.root))  # short, for messages
     for path in paths:
         documents = parse(read_text(path), str(path))
         if not documents:
             raise Located(f"{path}:1: the file is empty.", "A Task needs at least a title, a type and a goal.")
-        drafts += [(document, _draft(document, workspace.root)) for document in documents]
+        drafts += [(document, _draft(document, root)) for document in documents]
     keys: dict[str, int] = {}
     for number, (document, draft) in enumerate(drafts):
         if draft.key and keys.setdefault(draft.key, number) != number:
@@ -100,16 +101,16 @@ def read_tasks(paths: list[Path], workspace: Workspace) -> list[Frozen]:
     for number in order:
         document, draft = drafts[number]
         with document.blame():
-            frozen[draft.key or f" {number}"] = _link(draft, frozen, workspace)
+            frozen[draft.key or f" {number}"] = _link(draft, frozen, workspace.store, root)
     return list(frozen.values())
 
 
-def _link(draft: Draft, siblings: dict[str, Frozen], workspace: Workspace) -> Frozen:
+def _link(draft: Draft, siblings: dict[str, Frozen], store: Store, root: Path) -> Frozen:
     """Turn imports into ids. A Task with no Point of its own takes the one that it imports."""
     imports, points = [], {}
     for number, wanted in enumerate(draft.context.imports):
         try:
-            upstream = siblings.get(wanted.task) or workspace.store.load(wanted.task)
+            upstream = siblings.get(wanted.task) or store.load(wanted.task)
         except BadInput as error:
             hint = suggest(wanted.task, [key for key in siblings if not key.startswith(" ")]) or error.hint
             raise BadInput(error.message, hint, at=("context", "imports", number)) from None

@@ -192,7 +192,7 @@ def _by_item(gate: Gate, pair: Pair) -> Finding:
     notes: list[str] = []
     if gate.relative:
         scale = fmean(before) if gate.relative == "%" else 1
-        if not any(before) and (gate.relative == "%" or not gate.claims_gain):
+        if not any(before) and (gate.relative == "%" or gate.metric == "accuracy"):
             return unjudged(gate, "invalid", "the baseline got every item wrong, so nothing could do worse.")
         differences = [after - earlier for after, earlier in zip(scores, before, strict=True)]
         change, low, high = (100 * value / scale for value in of_differences(differences, ITEM_ALPHA))

@@ -13,23 +13,26 @@ from inferforge.verify.checks.base import Check, failed_requests
 from inferforge.verify.sample import Sample
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_CHOICE = re.compile(r"\b(?![AI] [a-z]{3}|I')[A-J]\b", re.ASCII)  # but not the words A and I
 
 
 def is_right(reply: str, answer: str) -> bool:
-    """A number must be the reply's last number. Other text must be in it as whole words, in any case.
+    """A number must be the reply's last number, and a choice from A to J its last such capital.
 
-    Text after `####` is the final answer, in the dataset as in the reply.
+    Other text must be in the reply as whole words, in any case. Text after `####` is the final answer.
     """
     reply, answer = (_plain(text).rpartition("</think>")[2].rpartition("####")[2].strip() for text in (reply, answer))
     if _NUMBER.fullmatch(answer):
         numbers = [float(number.replace(",", "")) for number in (answer, *_NUMBER.findall(reply))]
         return len(numbers) > 1 and numbers[-1] == numbers[0]
-    words = re.escape(answer.rstrip(".") or answer)
-    return bool(answer and re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", reply))
+    if _CHOICE.fullmatch(answer.upper()):
+        return _CHOICE.findall(reply)[-1:] == [answer.upper()]
+    words = re.escape((answer.rstrip(".") or answer).casefold())
+    return bool(answer and re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", reply.casefold()))
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 class AccuracyCheck(Check):

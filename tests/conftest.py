@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support.forge import Forge
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def forge(tmp_path):
+    """The `iforge` command in an empty folder. No process that it started may outlive the test."""
+    made = Forge(tmp_path)
+    yield made
+    made.check_nothing_is_left()
+
+
+@pytest.fixture
+def workspace(forge):
+    forge("init")
+    return forge
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("IFORGE_TESTS_MAY_NOT_SKIP"):
+        report.outcome = "failed"
+    return report

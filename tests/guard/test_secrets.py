@@ -1,0 +1,46 @@
+import pytest
+
+from inferforge.errors import BadInput
+from inferforge.guard.secrets import redact, refuse_secrets
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "serve --api-key hunter2 --port 1",
+        "serve --admin-api-key=hunter2",
+        "ServerArgs(api_key='hunter2', ssl_keyfile_password='hunter2')",
+        '{"api_key": "hunter2"}',
+        "HF_TOKEN=hunter2 WANDB_API_KEY=hunter2 MY_TOKEN=hunter2 python",
+        "Authorization: Bearer hunter2",
+        "https://user:hunter2@example.invalid/x",
+    ],
+)
+def test_a_labelled_secret_is_removed_once_and_for_all(line):
+    assert redact(line) == line.replace("hunter2", "[redacted]") == redact(redact(line))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "max_tokens=16 tokenizer=gpt2 stop_token_ids=[2] eos_token='</s>' --ssl-keyfile /k.pem",
+        "api_key=None, admin_api_key=None",
+        '--api-key "${MY_KEY}" --api-key $MY_KEY --api-key-env MY_KEY',
+        "http://127.0.0.1:30000/v1",
+    ],
+)
+def test_what_only_looks_like_a_secret_is_kept(line):
+    assert redact(line) == line
+
+
+def test_a_known_secret_is_removed_without_a_label():
+    assert redact("got sk-0123456789, not 1", ["sk-0123456789", "1"]) == "got [redacted], not 1"
+
+
+@pytest.mark.parametrize(
+    "runtime", [{"args": {"api-key": 12345}}, {"env": {"HF_TOKEN": "hf_x"}}, {"command": "serve --api-key x"}]
+)
+def test_a_point_may_name_a_secret_but_not_hold_one(runtime):
+    refuse_secrets({"args": {"api-key": "${KEY}"}, "env": {"HF_TOKEN": "${HF_TOKEN}"}})
+    with pytest.raises(BadInput, match="holds a secret"):
+        refuse_secrets({"runtime": runtime})

@@ -1,0 +1,85 @@
+import signal
+
+import pytest
+from support.examples import data
+from support.forge import until
+
+from inferforge.demo import install
+from inferforge.progress import Progress
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(1500)]
+
+KEY = "sk-made-up-0123456789"
+
+
+def test_the_demo_survives_ctrl_c_and_ends_with_one_verified_and_one_rejected_task(
+    real, loopback_only, sglang_python, model, from_wheel, from_git
+):
+    real.program = [*loopback_only, from_wheel]
+    demo = real.start("demo")
+    until(
+        lambda: demo.poll() is not None or any("sglang::sched" in " ".join(p.cmdline()) for p in real.processes()), 300
+    )
+    demo.send_signal(signal.SIGINT)
+    demo.communicate()
+    assert (demo.returncode, real.processes()) == (130, [])
+
+    faster, damaged = real.json("demo")
+    assert (faster["state"], len(faster["blocks"])) == ("verified", 1)
+    assert faster["verdict"]["gates"][0]["low"] > 20
+    assert damaged["state"] == "rejected"
+    (accuracy,) = [gate for gate in damaged["verdict"]["gates"] if gate["verdict"] == "fail"]
+    assert accuracy["baseline"] > 0.6 and accuracy["candidate"] < 0.3
+
+    real.program = [*loopback_only, from_git]
+    assert [task["id"] for task in real.json("demo")] == [faster["id"], damaged["id"]]
+
+
+def test_ab_runs_when_installed_outside_the_checkout(forge, from_wheel, from_git):
+    for program in (from_wheel, from_git):
+        forge.program = [program]
+        assert forge.json("ab", forge.point(), "--set", "runtime.args.token-ms=2")["verdict"] == "pass"
+
+
+def test_sglang_from_a_launch_script_to_a_benchmark_and_back_to_a_point(real, sglang_python, model):
+    flags = "--device cpu --attention-backend torch_native --max-total-tokens 4096 --max-running-requests 4"
+    script = (
+        f"CUDA_VISIBLE_DEVICES= '{sglang_python}' -m sglang.launch_server --model '{model}' {flags} --api-key {KEY}"
+    )
+    real("init")
+    real("point", "capture", real.write("serve.sh", script), "-o", "points/cpu.yaml")
+    real.env |= {"SERVER_API_KEY": KEY, "IFORGE_API_KEY": KEY}
+    up = real.json("deploy", "points/cpu.yaml")
+    assert (up["version"], up["settings"]["max_running_requests"]) == ("0.5.23", 4)
+
+    def bench(length, *more, code=0):
+        traffic = ("--input-len", length, "--output-len", 8, "--concurrency", 4, "--requests", 8)
+        return real.json("bench", up["url"], *traffic, "--tokenizer", model, *more, code=code)
+
+    exact = bench(100, "--api", "completions", "--seed", 1)["metrics"]
+    assert (exact["input_tokens"], exact["output_tokens"], exact["error_rate"]) == (800, 64, 0)
+    assert bench(100, "--api", "completions", "--seed", 1, code=4)["metrics"]["cache_hit_rate"] > 0.9
+    assert bench(200, "--api", "completions", "--cache-reuse", 0.5)["metrics"]["cache_hit_rate"] == pytest.approx(
+        0.5, abs=0.03
+    )
+    assert bench(9000, code=1)["unsupported"]
+
+    captured = real.json("point", "capture", up["url"])
+    written = data((real.root / "points/cpu.yaml").read_text())
+    assert captured["runtime"]["args"].items() >= written["runtime"]["args"].items()
+    assert "[redacted]" in real("logs", "cpu", "-n", 1000)
+    real("stop", "cpu")
+    assert [path.name for path in real.root.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()] == [
+        "serve.sh"
+    ]
+
+
+def test_a_flag_that_sglang_refuses_gives_its_own_words(real, sglang_python, model):
+    script = f"'{sglang_python}' -m sglang.launch_server --model '{model}' --device cpu --max-runing-requests 4"
+    real("point", "capture", real.write("serve.sh", script), "-o", "typo.yaml")
+    assert "unrecognized arguments: --max-runing-requests" in real("deploy", "typo.yaml", code=1)
+
+
+def test_the_demo_for_machines_without_sglang(real, model):
+    install.engine_python("transformers", Progress())
+    assert [task["state"] for task in real.json("demo", "--engine", "transformers")] == ["verified", "rejected"]

@@ -1,0 +1,103 @@
+"""Running `iforge` as a user does, and writing the files that they write."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MOCK = f"{sys.executable} {Path(__file__).with_name('mock_engine.py')}"
+POINT = """\
+model: {{id: mock}}
+scenario:
+  traffic: {traffic}
+runtime:
+  engine: {engine}
+  command: {command}
+  args: {args}
+accelerator: {{model: {accelerator}}}
+"""
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Forge:
+    def __init__(self, tmp_path):
+        self.root = tmp_path / "my work 工作"
+        self.root.mkdir()
+        self.program = [sys.executable, "-m", "inferforge"]
+        self.env = dict(os.environ, XDG_CACHE_HOME=str(tmp_path / "cache"), TMPDIR=str(tmp_path))
+
+    def start(self, *args, **options):
+        pipe = subprocess.PIPE
+        argv = [*self.program, *map(str, args)]
+        return subprocess.Popen(argv, cwd=self.root, env=self.env, stdout=pipe, stderr=pipe, text=True, **options)
+
+    def __call__(self, *args, code=0):
+        """Everything that it printed."""
+        return "".join(self._run(args, code))
+
+    def json(self, *args, code=0):
+        return json.loads(self._run((*args, "--json"), code)[0])
+
+    def _run(self, args, code):
+        process = self.start(*args)
+        out, err = process.communicate()
+        assert "Traceback" not in out + err, out + err
+        assert process.returncode == code, out + err
+        return out, err
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return name
+
+    def point(self, name="point.yaml", *, engine="command", accelerator="cpu", traffic=None, **args):
+        """A Point of the mock engine, at 20 ms a token: slow enough that a busy machine does not matter."""
+        args = {"token-ms": 20, "diary": "diary.jsonl"} | {key.replace("_", "-"): value for key, value in args.items()}
+        traffic = traffic or {"input_len": 16, "output_len": 16, "concurrency": 4, "requests": 4}
+        command = MOCK + (" --port {port}" if engine == "command" else "")
+        values = {"engine": engine, "command": command, "accelerator": accelerator}
+        return self.write(name, POINT.format(args=json.dumps(args), traffic=json.dumps(traffic), **values))
+
+    def task(self, text, name="task.yaml"):
+        self.write(name, "title: A Task\ntype: code\ngoal: Make it faster.\n" + text)
+        return self.json("task", "new", name)[0]["id"]
+
+    def diary(self, what):
+        """What the mock engines have noted."""
+        path = self.root / "diary.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["what"] == what]
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if Path(process.cwd()).is_relative_to(self.root) and is_alive(process.pid):
+                    found.append(process)
+        return found
+
+    def check_nothing_is_left(self):
+        try:
+            until(lambda: not self.processes(), 5)
+        finally:
+            for process in self.processes():
+                process.kill()
