@@ -1,5 +1,6 @@
 """Points and Tasks from users' files, fully checked. Nothing is written until all of them are good."""
 
+import os
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from inferforge.points.convert import convert
 from inferforge.points.dimensions import apply_changes, plain
 from inferforge.points.schema import Point
 from inferforge.records.blobs import digest
-from inferforge.store.store import new_id
+from inferforge.store.store import Store, new_id
 from inferforge.tasks import freeze
 from inferforge.tasks.contract import ANY, Contract, Draft
 from inferforge.workspace.root import Workspace
@@ -124,7 +125,7 @@ def _link(draft: Draft, siblings: dict[str, Frozen], store: Store, root: Path) -
     inherits, point = next(iter(points.items()), (None, draft.context.point))
     return freeze_draft(
         replace(draft, context=replace(draft.context, imports=tuple(imports), point=point)),
-        workspace.root,
+        root,
         inherits,
     )
 
