@@ -32,12 +32,15 @@ def parse_options() -> argparse.Namespace:
     cli.add_argument("--iforge", metavar="PROGRAM", default=peers.installed_iforge())
     cli.add_argument("--url", help="another paced server on this machine, in place of paced.py")
     cli.add_argument("--streams", type=int, default=1024)
-    cli.add_argument("--rounds", type=int, default=3, help="requests for each stream")
+    cli.add_argument("--rounds", type=int, default=2, help="requests for each stream")
     cli.add_argument("--input-len", type=int, default=32)
     cli.add_argument("--output-len", type=int, default=256)
     cli.add_argument("--step-ms", type=float, default=10)
     cli.add_argument("--repeats", type=int, default=3)
-    return cli.parse_args()
+    options = cli.parse_args()
+    if options.step_ms <= 0:
+        cli.error("--step-ms must be above 0")
+    return options
 
 
 def start_server(stack: ExitStack, step_ms: float, core: int) -> str:

@@ -25,7 +25,7 @@ PEER_KEYS = {
 }
 OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 MOST_FOREIGN_CORES = 0.05
-ATTEMPTS = 10
+ATTEMPTS = 20
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The whole load generator against real sockets. Bounds on real clocks are one-sided."""
 
+import ctypes
 import itertools
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -188,13 +190,13 @@ def test_a_server_that_rejects_ignore_eos_gets_a_hint_that_works():
 def test_a_client_that_is_starved_of_time_says_so():
     class Hog(Progress):
         def status(self, text):
-            sum(range(20_000_000))  # one call, which holds the interpreter's lock throughout
+            ctypes.PyDLL(None).usleep(300_000)  # holds the interpreter's lock throughout
             self.calls += 1
 
         calls = 0
 
     def script(request):
-        while hog.calls < 8:
+        while hog.calls < 5:
             yield delta(reasoning="a")
             time.sleep(0.005)
         yield from tokens(request)
@@ -246,6 +248,22 @@ def test_a_connection_closed_between_requests_is_not_a_failure(secure, tls):
     assert (report.errors, len(server.requests)) == ({}, 10)
 
 
+def test_at_a_rate_idle_connections_that_the_server_closes_are_replaced_ahead_of_need():
+    class CloseSpares(Progress):
+        def status(self, text):
+            if text.startswith("requests: 1/") and not closed:
+                closed.extend(server.sockets)
+                for sock in closed:
+                    sock.shutdown(socket.SHUT_RDWR)
+            elif closed and len(server.sockets) > len(closed):
+                raise LookupError
+
+    closed = []
+    with serve() as server, pytest.raises(LookupError):
+        bench(server.endpoint(), workload(rate=0.001, requests=2), progress=CloseSpares())
+    assert len(server.requests) == 1
+
+
 def test_a_dead_server_fails_at_once_whatever_the_schedule():
     with refusing() as url:
         report = bench(Endpoint(url=url), workload(rate=0.01, requests=1000, warmup=1))
@@ -286,7 +304,7 @@ def test_an_endless_reply_is_refused(start, forever, error):
 def test_an_exception_from_progress_aborts_and_hangs_up():
     class Abort(Progress):
         def status(self, text):
-            if server.requests:
+            if server.requests and "0 in flight" not in text:
                 raise LookupError(text)
 
     with serve(lambda _: [HEAD]) as server:

@@ -88,7 +88,7 @@ class _Client:
         self._widest = 0
         self._hopeless = 0  # failures in a row that suggest that the server is gone
         self._given_up: str | None = None
-        self._began = 0.0
+        self._sending = 0.0  # seconds spent sending since the last pause
         self._outcome: asyncio.Future[None] | None = None
 
     def status(self) -> str:
@@ -113,22 +113,30 @@ class _Client:
             self._pool.stock(batch.width if batch.arrivals is None else self._spares())
             await self._pool.stocked()
         self._outcome = self._loop.create_future()
-        pulse = Pulse(batch.load, *clocks())
-        self._began = expired = perf_counter()
-        self._advance()
-        while not self._outcome.done():
-            await asyncio.wait([self._outcome], timeout=BEAT)
-            now, cpu = clocks()
-            pulse.beat(now, cpu)
-            if now - expired >= _EXPIRE_EVERY:
-                expired = now
-                for connection in list(self._pool.live):
-                    connection.expire(now, self._endpoint.timeout)
-        self._outcome.result()
+        self._pulse = Pulse(batch.load, *clocks())
+        self._began = self._expired = perf_counter()
+        self._next_beat = self._loop.call_later(BEAT, self._beat)
+        try:
+            self._advance()
+            await self._outcome
+        finally:
+            self._next_beat.cancel()
+        self._pulse.beat(*clocks())
         batch.load.connections = self._pool.opened
         sent = [exchange.sent for exchange in batch.exchanges if exchange.sent is not None]
         if len(sent) > 1:
             batch.load.achieved_rate = (len(sent) - 1) / (max(sent) - min(sent))
+
+    def _beat(self) -> None:
+        now, cpu = clocks()
+        self._pulse.beat(now, cpu)
+        self._next_beat = self._loop.call_later(BEAT, self._beat)
+        if now - self._expired >= _EXPIRE_EVERY:
+            self._expired = now
+            for connection in list(self._pool.live):
+                connection.expire(now, self._endpoint.timeout)
+            if self._batch.arrivals is not None:  # The server closes connections that are idle for long.
+                self._pool.stock(self._spares())
 
     def _advance(self) -> None:
         """Start every request that is due and has a place, and arrange to be called for the next."""
@@ -138,7 +146,6 @@ class _Client:
                 exchange.fail(self._given_up)
                 self._count(exchange)
             self._next = total
-        pause = perf_counter() + _SEND_SLICE
         while self._next < total and self._active < batch.width:
             now = perf_counter()
             due = None if batch.arrivals is None else self._began + batch.arrivals[self._next]
@@ -146,7 +153,7 @@ class _Client:
                 # Timers count whole milliseconds, and a shorter one would spin.
                 self._wake = self._wake or self._loop.call_later(max(due - now, 0.001), self._woken)
                 break
-            if now > pause:
+            if self._sending > _SEND_SLICE:
                 self._wake = self._wake or self._loop.call_later(0, self._woken)
                 break
             exchange = batch.exchanges[self._next]
@@ -160,6 +167,7 @@ class _Client:
                 self._connect_for(exchange)
             if due is not None:
                 self._pool.stock(self._spares())
+            self._sending += perf_counter() - now
         if batch.finished == total and self._outcome and not self._outcome.done():
             self._outcome.set_result(None)
             if self._wake:
@@ -167,7 +175,7 @@ class _Client:
             self._wake = None
 
     def _woken(self) -> None:
-        self._wake = None
+        self._wake, self._sending = None, 0.0
         self._advance()
 
     def _spares(self) -> int:

@@ -72,7 +72,8 @@ class Lane:
             sleep(pause)
         self._polled = perf_counter()
         checks, times, read = self._checks, self._times, os.read
-        for descriptor, _ in self._epoll.poll(0, 256):
+        # All that is ready is read in this turn. A backlog left in the kernel would not show as loop lag.
+        for descriptor, _ in self._epoll.poll(0, len(checks)):
             try:
                 data = read(descriptor, 1 << 16)
             except BlockingIOError:

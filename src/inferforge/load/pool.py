@@ -24,7 +24,7 @@ class Pool:
         self.handshake = 0.0  # seconds that the latest one took
         self._owner, self._address = owner, endpoint.address
         self._host = self._address.host
-        self._timeout = min(endpoint.timeout, CONNECT_TIMEOUT)
+        self._timeout = min(max(endpoint.timeout, 2), CONNECT_TIMEOUT)
         self._tls = ssl.create_default_context() if self._address.tls else None
         self._lane: Lane | None = None
         self._idle: OrderedDict[Connection, None] = OrderedDict()

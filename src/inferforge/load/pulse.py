@@ -40,8 +40,8 @@ class Pulse:
         load = self._load
         lag = max(0.0, now - self._last - BEAT)
         self._last = now
-        # Bytes arrive during a delay in proportion to its length, and wait for half of it.
-        self._waiting += lag * max(lag, BEAT) / 2
+        # The beat's lag is a sample of the wait during its period. What arrives during the lag waits half of it.
+        self._waiting += lag * (BEAT + lag / 2)
         load.lag_max_ms = max(load.lag_max_ms, 1000 * lag)
         if lag > _STALL:
             load.stalled_seconds += lag
