@@ -6,7 +6,6 @@ is only a token has its time appended, touching nothing else, and any other goes
 """
 
 import asyncio
-import os
 import select
 import socket
 from array import array
@@ -18,6 +17,7 @@ from inferforge.load.stream import UNREADABLE, TokenCheck
 AVAILABLE = hasattr(select, "epoll")
 MANY_STREAMS = 256
 MAX_DELAY = 0.00025
+_SMALL_READ = 470  # holds a token's chunk, and is small enough for Python's fast allocator
 
 
 class Lane:
@@ -27,6 +27,7 @@ class Lane:
         self._epoll = select.epoll()
         self._members: dict[int, asyncio.Transport] = {}
         # By descriptor, in lists because they stay in the cache.
+        self._sockets: list[socket.socket | None] = []  # borrowed from the transports
         self._checks: list[TokenCheck | None] = []
         self._times: list[array[float]] = []
         self._polled = 0.0
@@ -38,14 +39,19 @@ class Lane:
         transport.pause_reading()
         self._members[descriptor] = transport
         while len(self._checks) <= descriptor:
+            self._sockets.append(None)
             self._checks.append(None)
             self._times.append(array("d"))
+        self._sockets[descriptor] = sock = socket.socket(fileno=descriptor)
+        sock.setblocking(False)
         self._epoll.register(descriptor, select.EPOLLIN)
         return descriptor
 
     def leave(self, descriptor: int) -> None:
-        if self._members.pop(descriptor, None):
-            self._checks[descriptor] = None
+        if sock := self._sockets[descriptor]:
+            sock.detach()
+            del self._members[descriptor]
+            self._sockets[descriptor] = self._checks[descriptor] = None
             self._epoll.unregister(descriptor)
 
     def expect(self, descriptor: int, check: TokenCheck, times: "array[float]") -> None:
@@ -55,14 +61,15 @@ class Lane:
     def sent(self, descriptor: int) -> None:
         """A request went out, so nothing is expected of the next read."""
         self._checks[descriptor] = None
-        if len(self._members) >= MANY_STREAMS and (transport := self._members.get(descriptor)):
+        if len(self._members) >= MANY_STREAMS and (sock := self._sockets[descriptor]):
             # Acknowledge every other segment, as Linux does by itself only on a connection that was reused.
             with suppress(OSError):
-                transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._epoll.fileno())
-        self._members.clear()
+        for descriptor in list(self._members):
+            self.leave(descriptor)
         self._epoll.close()
 
     def _read(self) -> None:
@@ -71,15 +78,20 @@ class Lane:
         if len(self._members) >= MANY_STREAMS and (pause := self._polled + MAX_DELAY - perf_counter()) > 0:
             sleep(pause)
         self._polled = perf_counter()
-        checks, times, read = self._checks, self._times, os.read
+        sockets, checks, times = self._sockets, self._checks, self._times
         # All that is ready is read in this turn. A backlog left in the kernel would not show as loop lag.
         for descriptor, _ in self._epoll.poll(0, len(checks)):
+            if (sock := sockets[descriptor]) is None:
+                continue
             try:
-                data = read(descriptor, 1 << 16)
+                data = sock.recv(_SMALL_READ)
             except BlockingIOError:
                 continue
             except OSError:
                 data = b""
+            if len(data) == _SMALL_READ:
+                with suppress(OSError):  # An error that lasts is met again at the next poll.
+                    data += sock.recv(1 << 16)
             if check := checks[descriptor]:
                 now = perf_counter()
                 size, _data, event = data.partition(b"\r\ndata: ")
@@ -91,8 +103,7 @@ class Lane:
                 except UNREADABLE:
                     pass
                 checks[descriptor] = None
-            if (transport := self._members.get(descriptor)) is None:
-                continue
+            transport = self._members[descriptor]
             if data:
                 transport.get_protocol().data_received(data)  # type: ignore[attr-defined]
             else:  # The transport will find the end for itself.

@@ -86,6 +86,7 @@ class Pool:
             connection.abort()
         if self._lane:
             self._lane.close()
+            self._lane = None
 
     async def _add_spare(self) -> None:
         try:
