@@ -105,6 +105,8 @@ class _Client:
                     await self._run(batch)
         finally:
             self._given_up = "cancelled"
+            for task in self._tasks:
+                task.cancel()
             self._pool.close()
 
     async def _run(self, batch: Batch) -> None:

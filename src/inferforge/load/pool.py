@@ -82,11 +82,12 @@ class Pool:
         await asyncio.gather(*self._spares, return_exceptions=True)
 
     def close(self) -> None:
+        for task in self._spares:
+            task.cancel()
         for connection in list(self.live):
             connection.abort()
         if self._lane:
             self._lane.close()
-            self._lane = None
 
     async def _add_spare(self) -> None:
         try:
