@@ -9,6 +9,8 @@ from math import exp, log1p
 from random import Random
 from statistics import fmean
 
+from timing import print_table
+
 from inferforge.points.gates import NO_CELL, Measures, parse_gate
 from inferforge.points.metrics import SERVING
 from inferforge.tasks.verdict import worst
@@ -83,12 +85,6 @@ def power(tasks, gain, noise, side_by_side, used=0):
     for rig in rigs:
         rig.confirmations = used
     return fmean(rig.verify([GAIN, P4_LATENCY]) == "pass" for rig in rigs), fmean(rig.launches for rig in rigs)
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |", flush=True)
-    print()
 
 
 def main():

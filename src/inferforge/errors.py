@@ -1,6 +1,7 @@
 """Errors meant for users: what happened, where, and what to do next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 KeyPath = tuple[str | int, ...]
 
@@ -32,6 +33,16 @@ class Waiting(ForgeError):
     """Nothing more can happen until a person acts."""
 
     exit_code = 5
+
+
+@contextmanager
+def placed(*at: str | int) -> Iterator[None]:
+    """Give any BadInput from inside this path."""
+    try:
+        yield
+    except BadInput as error:
+        error.at = at
+        raise
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

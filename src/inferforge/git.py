@@ -15,6 +15,10 @@ _REPOSITORY_VARIABLES = (
     "GIT_COMMON_DIR",
 )
 
+# A remote that goes silent must end in an error, and not in a wait for ever.
+_SETTINGS = ("gc.autoDetach=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
+_NO_HOOKS = (f"core.hooksPath={os.devnull}",)
+
 AS_HARNESS = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -23,29 +27,39 @@ AS_HARNESS = {
 
 
 class GitError(ForgeError):
-    pass
+    cause = ""  # git's own words, on one line
 
 
-def git(folder: Path, *args: str, env: dict[str, str] | None = None, hold: int | None = None) -> str:
+def git(
+    folder: Path,
+    *args: str,
+    env: dict[str, str] | None = None,
+    stdin: str = "",
+    hold: int | None = None,
+    hooks: bool = False,
+) -> str:
     """Run git in `folder` and return its output.
 
     git gets a session of its own, so a signal to ours cannot leave its lock files behind. It inherits
     the descriptor `hold`, which keeps a lock of ours held until git ends, even if we die first.
     """
     inherited = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    settings = [word for setting in (*_SETTINGS, *(() if hooks else _NO_HOOKS)) for word in ("-c", setting)]
     try:
         done = subprocess.run(
-            ["git", "-C", str(folder), "-c", "core.hooksPath=/dev/null", "-c", "gc.autoDetach=false", *args],
-            env=inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"} | (env or {}),
-            stdin=subprocess.DEVNULL,
+            ["git", "-C", str(folder), *settings, *args],
+            env=inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_MESSAGES": "C"} | (env or {}),
+            input=os.fsencode(stdin),
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
             start_new_session=True,
             pass_fds=() if hold is None else (hold,),
         )
     except FileNotFoundError:
         raise GitError("git is not installed.", "Install it with your system's package manager.") from None
     if done.returncode:
-        raise GitError(f"git {args[0]} failed in {folder}: {(done.stderr or done.stdout).strip()}")
-    return done.stdout.removesuffix("\n")
+        lines = (done.stderr or done.stdout).decode(errors="replace").splitlines()
+        said = [line.removeprefix("fatal: ").strip() for line in lines if line.strip() and not line.startswith("hint:")]
+        error = GitError(f"git {args[0]} failed in {folder}: {' '.join(said)}")
+        error.cause = " ".join(said[:2])
+        raise error
+    return os.fsdecode(done.stdout).removesuffix("\n")

@@ -1,8 +1,11 @@
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from support.examples import data
 from support.forge import until
+from support.upstream import commit, edit, git
 
 from inferforge.demo import install
 from inferforge.progress import Progress
@@ -83,3 +86,28 @@ def test_a_flag_that_sglang_refuses_gives_its_own_words(real, sglang_python, mod
 def test_the_demo_for_machines_without_sglang(real, model):
     install.engine_python("transformers", Progress())
     assert [task["state"] for task in real.json("demo", "--engine", "transformers")] == ["verified", "rejected"]
+
+
+def test_an_edit_to_sglangs_source_is_the_candidate_arm(real, sglang_python, model, tmp_path):
+    """Upstream has SGLang's own source, with a regression planted in its scheduler. The candidate takes that out."""
+    (installed,) = sglang_python.parents[1].glob("lib/*/site-packages/sglang")
+    path, hook = "python/sglang/srt/managers/scheduler.py", "        self.forward_ct += 1\n"
+    shutil.copytree(installed, tmp_path / "sglang/python/sglang", ignore=shutil.ignore_patterns("__pycache__"))
+    edit(tmp_path / "sglang" / path, hook, planted := f"{hook}        time.sleep(0.15)\n")
+    git(tmp_path / "sglang", "init", "--initial-branch=main")
+    commit(tmp_path / "sglang")
+    real("init", "--stack", "sglang")
+    real("repo", "add", "sglang", tmp_path / "sglang")
+    point = (install.FILES / "sglang-point.yaml").read_text().replace(", max-running-requests: 1", "")
+    real.write("point.yaml", point.replace("$MODEL", str(model)).replace("$PYTHON", str(sglang_python)))
+    task_id = real.task("""
+context: {point: point.yaml, repos: [sglang]}
+scope: {paths: [sglang/python/sglang/srt/managers/**]}
+acceptance: [output_throughput >= +20%]
+""")
+    worktree = Path(real.json("task", "path", task_id)["path"], "sglang")
+    edit(worktree / path, planted, hook)
+    ran = real.json("verify", task_id)["ran"]
+    for arm, source in (("baseline", tmp_path / "sglang"), ("candidate", worktree)):
+        assert ran[arm]["sglang"]["changed"] == {path: git(source, "hash-object", path)}
+        assert ran[arm]["sglang"]["from_checkout"] > 300

@@ -32,7 +32,9 @@ def test_logs_of_several_clones_merge_by_their_clocks(tmp_path):
     assert events(tmp_path) == ["b1", "a2", "a3", "b3"]
 
 
-@pytest.mark.parametrize(("bad", "says"), [(b"{oops", "damaged"), (line(2, "x", log.FORMAT + 1), "newer")])
+@pytest.mark.parametrize(
+    ("bad", "says"), [(b"{oops", "damaged"), (line(2, "x", log.FORMAT + 1), "newer")], ids=["junk", "newer"]
+)
 def test_a_line_that_cannot_be_read_is_named(tmp_path, bad, says):
     log.append(tmp_path / "a.jsonl", [line(1, "first"), bad])
     with pytest.raises(log.Damaged, match=rf"a\.jsonl:2: .*{says}"):

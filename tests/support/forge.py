@@ -43,6 +43,7 @@ class Forge:
         self.root.mkdir()
         self.program = [sys.executable, "-m", "inferforge"]
         self.env = dict(os.environ, XDG_CACHE_HOME=str(tmp_path / "cache"), TMPDIR=str(tmp_path))
+        self.env |= {"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}
 
     def start(self, *args, **options):
         pipe = subprocess.PIPE

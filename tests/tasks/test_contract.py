@@ -2,6 +2,7 @@ import pytest
 from support.examples import contract, point
 
 from inferforge.errors import BadInput
+from inferforge.points.dimensions import apply_changes
 from inferforge.tasks.acceptance import gates
 from inferforge.tasks.scope import outside_scope
 
@@ -83,4 +84,4 @@ def test_a_contract_that_cannot_be_kept_is_refused(text, says):
 )
 def test_scope_allows_only_what_it_lists(changes, within):
     scoped = contract("scope: {may_change: {runtime.args.page_size: [16, 64], runtime.env.NCCL_ALGO: any}}")
-    assert (not outside_scope(scoped, point(), changes)) == within
+    assert (not outside_scope(scoped, point(), apply_changes(point(), changes))) == within

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import NoReturn
 
 import click
@@ -22,6 +23,7 @@ _SECTIONS = {
         "status": "start",
     },
     "Points": {"point": "point", "deploy": "servers", "stop": "servers", "logs": "servers"},
+    "Code": {"repo": "repo", "exec": "code", "build": "code", "reproduce": "code", "clean": "code"},
     "Tasks": {
         "task": "task",
         "run": "work",
@@ -42,7 +44,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _MODULES:
             raise BadInput(f'unknown command "{cmd_name}".', suggest(cmd_name, _MODULES))
-        command: click.Command = getattr(import_module(f"inferforge.cli.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(
+            import_module(f"inferforge.cli.{_MODULES[cmd_name]}"), cmd_name.replace("exec", "exec_")
+        )
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -68,7 +72,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 def _fail(error: ForgeError, code: int | None = None) -> NoReturn:
     progress.clear()
-    if "--json" in sys.argv:
+    if "--json" in takewhile(lambda word: word != "--", sys.argv):
         emit_json({"error": {"rule": error.rule, "message": error.message, "hint": error.hint}})
     else:
         word = {5: "waiting", INTERRUPTED: "stopped"}.get(code or error.exit_code, "error")

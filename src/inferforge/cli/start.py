@@ -14,11 +14,12 @@ from inferforge.ops import views
 
 @command()
 @click.argument("folder", metavar="[DIR]", type=FILE, default=".")
-def init(folder: Path) -> Result:
+@click.option("--stack", type=click.Choice(["sglang"]), help="List its repos; each is fetched when a Task needs it.")
+def init(folder: Path, stack: str | None) -> Result:
     """Make a workspace. Whatever is already in DIR is kept."""
     from inferforge.workspace.root import create
 
-    root = create(folder).root
+    root = create(folder, stack).root
     steps = [
         ["iforge point capture serve.sh -o points/chat.yaml", "make a Point from your launch script"],
         ["iforge task new task.yaml", "freeze a Task"],

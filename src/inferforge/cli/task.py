@@ -1,5 +1,6 @@
 """`iforge task …`"""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -7,8 +8,8 @@ from typing import get_args
 import click
 
 from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
-from inferforge.cli.tasks_view import gate_lines, task_lines, task_rows
-from inferforge.cli.terminal import indented, style
+from inferforge.cli.tasks_view import deliverable_lines, gate_lines, task_lines, task_rows
+from inferforge.cli.terminal import clean, indented, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.ops import steer, views
 from inferforge.tasks.events import Handoff, State
@@ -70,19 +71,54 @@ def show(task_id: str) -> Result:
 
 @command(task)
 @ID
-def diff(task_id: str) -> Result:
-    """Show how a Task's candidate differs from its baseline."""
-    found = views.show(caller(), task_id)
+@click.option("--names", is_flag=True, help="List the files, without the patch.")
+def diff(task_id: str, names: bool) -> Result:
+    """Show how a Task's candidate differs from its baseline: its Point, and its code as it is now."""
+    from inferforge.ops import code
+
+    found, files, patch = code.diff(caller(), task_id)
     lines = change_lines(found.baseline, found.changes) if found.baseline else []
-    return Result({"changes": found.changes}, lambda: lines or ["No change."])
+    lines += table(
+        [
+            [each["change"], clean(each["path"]), "" if each["in_scope"] else style("outside Scope", "fail")]
+            for each in files
+        ]
+    )
+    lines += ["", clean(patch) if sys.stdout.isatty() else patch] if patch and not names else []
+    return Result(
+        {"changes": found.changes, "files": files, "patch": None if names else patch}, lambda: lines or ["No change."]
+    )
 
 
 @command(task)
 @ID
 def path(task_id: str) -> Result:
-    """Print a Task's folder, where its artifacts go."""
-    folder = views.folder(caller(), task_id)
+    """Print a Task's folder, which holds its worktrees and artifacts. They are made if they are not there."""
+    from inferforge.ops import code
+
+    folder = code.folder(caller(), task_id)
     return Result({"path": folder}, lambda: [str(folder)])
+
+
+@command(task)
+@ID
+def deliverable(task_id: str) -> Result:
+    """Show a Task's result, with all that it takes to reproduce it."""
+    from inferforge.ops.deliverable import deliverable as assemble
+
+    found = assemble(caller(), task_id)
+    return Result(found, lambda: deliverable_lines(found))
+
+
+@command(task)
+@ID
+@click.argument("number", type=COUNT)
+def output(task_id: str, number: int) -> Result:
+    """Print the output of a command that `exec` recorded. `task show` numbers them."""
+    from inferforge.ops import code
+
+    text = code.output_of(caller(), task_id, number)
+    return Result({"output": text}, lambda: clean(text).splitlines())
 
 
 @command(task)

@@ -1,6 +1,8 @@
 """Tasks, for people to read."""
 
+import shlex
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from msgspec.structs import asdict
@@ -9,7 +11,12 @@ from inferforge.cli.terminal import indented, one_line, style, table
 from inferforge.cli.verdicts import change_lines, describe_point, verdict_lines
 from inferforge.loop.driver import next_step
 from inferforge.points.dimensions import show_value
+from inferforge.points.units import show_duration
+from inferforge.tasks.events import Executed
 from inferforge.tasks.state import Task
+from inferforge.tasks.verdict import Verdict
+
+SHOWN_COMMANDS = 10  # the last of each block
 
 
 def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterator[str]:
@@ -31,6 +38,41 @@ def gate_lines(task: Task) -> list[str]:
     return [*task.contract.acceptance, *added, *waived]
 
 
+def _execution(record: Executed) -> str:
+    ending = "broken off" if record.code is None else f"exit {record.code}"
+    return f"$ {one_line(record.command, 100)}  ({ending}, {show_duration(record.seconds)})"
+
+
+def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
+    result: Verdict = found["result"]
+    yield from (style(one_line(found["title"]), "bold"), f"{found['id']}  {style(found['state'])}")
+    yield from _section("Summary", [found["summary"]] if found["summary"] else [])
+    before, after = (result.commits.get(arm, {}) for arm in ("baseline", "candidate"))
+    commits = [
+        [name, before.get(name, "–"), "" if commit == before.get(name) else f"→ {commit}"]
+        for name, commit in after.items()
+    ]
+    yield from _section("Commits" + (f", on the branch {found['branch']}" if found["branch"] else ""), table(commits))
+    machine = found["machine"]
+    versions = [f"infer-forge {result.tool}", machine["platform"], *dict.fromkeys(machine["gpus"])]
+    versions += dict.fromkeys(
+        f"engine {v}" for each in found["launches"].values() if (v := (each["reported"] or {}).get("version"))
+    )
+    versions += (
+        [f"image {result.candidate.runtime.image}"] if result.candidate and result.candidate.runtime.image else []
+    )
+    versions += dict.fromkeys(f"{each['repo']} built with {each['python']}" for each in found["builds"].values())
+    yield from _section("Versions", versions)
+    launches = {arm: each["launch"] for arm, each in found["launches"].items()}
+    commands = [f"{arm}: " + each["shell"].replace('"$@"', shlex.join(each["args"])) for arm, each in launches.items()]
+    commands += [f"{name}: {run}" for name, run in found["checks"].items()]
+    yield from _section("Commands", [*commands, *map(_execution, found["commands"])])
+    attempts = [f"{each['candidate']}: {each['verdict']}, {each['why']}" for each in found["failed_attempts"]]
+    yield from _section("Failed attempts", attempts)
+    yield from _section("Reproductions", [", ".join(found["reproductions"])] if found["reproductions"] else [])
+    yield from (*verdict_lines(result), "", f"Reproduce it: {style(found['reproduce'], 'command')}")
+
+
 def task_lines(task: Task) -> Iterator[str]:
     contract = task.contract
     yield f"{style(one_line(contract.title), 'bold')}"
@@ -42,13 +84,23 @@ def task_lines(task: Task) -> Iterator[str]:
     yield from _section("Starting Context", [f"{item.text}  ({item.status}, {item.source})" for item in task.context])
     scope = [f"{name}: {show_value(values)}" for name, values in contract.scope.may_change.items()]
     scope += [f"{len(contract.candidates)} listed candidate Points"] if contract.candidates else []
-    yield from _section("Scope", [*scope, *contract.constraints])
+    yield from _section(
+        "Repos", [f"{name} from {commit[:10]}" for name, commit in (task.start or contract.context.base).items()]
+    )
+    yield from _section("Scope", [*scope, *contract.scope.paths, *contract.constraints])
     yield from _section("Acceptance", gate_lines(task))
     limits = {name: limit for name, limit in asdict(task.budget).items() if limit}
     yield from _section(
         "Budget", [f"{task.spent.get(name, 0):.3g} of {limit:g} {name}" for name, limit in limits.items()]
     )
-    blocks = [f"{block.number}. {block.sub_target}\n   {block.handoff or 'still open'}" for block in task.blocks]
+    blocks, numbers = [], count(1)
+    for block in task.blocks:
+        commands = [f"   #{next(numbers)} {_execution(record)}" for record in block.executions]
+        blocks += [
+            f"{block.number}. {block.sub_target}",
+            *commands[-SHOWN_COMMANDS:],
+            f"   {block.handoff or 'still open'}",
+        ]
     yield from _section("Loop Blocks", blocks)
     yield from _section("Summary", [task.summary] if task.summary else [])
     verdicts = task.verdicts

@@ -64,7 +64,7 @@ def indented(text: object, indent: str) -> list[str]:
 
 def emit(lines: Iterable[str]) -> None:
     progress.clear()
-    click.echo("\n".join(lines))
+    click.echo("".join(f"{line}\n" for line in lines), nl=False)
 
 
 def emit_json(value: object) -> None:

@@ -35,6 +35,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.baseline:
         yield from ("", style(describe_point(verdict.baseline), "bold"))
         yield from (f"  {line}" for line in change_lines(verdict.baseline, verdict.changes))
+    yield from _code(verdict)
     yield from _effects(verdict.effects)
     if any(gate.verdict != "skipped" for gate in verdict.gates):
         yield from ("", style("Gates", "bold"), *_gates(verdict.gates))
@@ -45,6 +46,24 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from ("", *(f"{style('note')}: {one_line(note, 400)}" for note in notes)) if notes else ()
     word = style(style(verdict.verdict.upper(), verdict.verdict), "bold")
     yield from ("", f"{word}: {_MEANINGS[verdict.verdict]}  {style(f'({_cost(verdict)})', 'dim')}")
+
+
+def _code(verdict: Verdict) -> Iterator[str]:
+    if not verdict.paths:
+        return
+    yield from ("", style("Code", "bold"))
+    for name, commit in verdict.commits["candidate"].items():
+        if paths := [path.removeprefix(f"{name}/") for path in verdict.paths if path.partition("/")[0] == name]:
+            more = f" and {len(paths) - 3} more" if paths[3:] else ""
+            yield clean(
+                f"  {name}: {verdict.commits['baseline'][name][:10]} → {commit[:10]}  {', '.join(paths[:3])}{more}"
+            )
+            for arm, ran in ((arm, repos[name]) for arm, repos in sorted(verdict.ran.items())):
+                built = f" and {ran.from_build:,} of its own build" if ran.build else ""
+                loaded = (
+                    f"{ran.from_checkout:,} files of its own checkout{built}, {len(ran.changed)} of them among these"
+                )
+                yield style(f"    the {arm}'s server loaded {loaded}", "dim")
 
 
 def _cost(verdict: Verdict) -> str:

@@ -3,11 +3,10 @@
 import os
 import sys
 import sysconfig
-import time
 from pathlib import Path
 
 from inferforge.errors import ForgeError
-from inferforge.launch.base import Spec
+from inferforge.launch.base import Spec, wait
 from inferforge.launch.local import LocalLauncher
 from inferforge.progress import Labelled, Progress
 from inferforge.records.blobs import digest
@@ -70,12 +69,7 @@ def _make(folder: Path, steps: dict[str, list[str]], progress: Progress) -> None
 def _run(argv: list[str], what: str, progress: Progress) -> None:
     runs = cache_folder() / "demo" / "runs"
     run = LocalLauncher(runs).start(os.urandom(4).hex(), Spec(argv=argv, cwd=str(runs), patience=0))
-    try:
-        while not (ending := run.ending()):
-            progress.status(run.output(1).strip() or "working")
-            time.sleep(0.1)
-    finally:
-        run.stop()
-    if ending.code != 0:
+    ending = wait(run, progress)
+    if not ending or ending.code != 0:
         hint = "Run the demo again to retry. Where SGLang cannot be installed, add: --engine transformers"
         raise ForgeError(f"{what} failed. The end of its log:\n{run.output(15).rstrip()}", hint)

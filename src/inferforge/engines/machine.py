@@ -7,19 +7,34 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+from inferforge.engines.base import server_env
+from inferforge.guard.secrets import resolve
+from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked
+from inferforge.workspace.builds import Toolchain
 from inferforge.workspace.root import cache_folder
 
 
-def gpu_names() -> list[str]:
+def gpu_names(field: str = "name") -> list[str]:
     """The NVIDIA GPUs here; empty if there are none or we cannot tell."""
     with suppress(OSError, subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
         return subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
     return []
+
+
+def toolchain(point: Point | None, root: Path) -> Toolchain:
+    """What a build must suit, to run at this Point on this machine."""
+    if not point:
+        return Toolchain("python3", {}, None, "")
+    python = point.runtime.python or "python3"
+    gpu = "" if point.accelerator.is_cpu else ",".join(sorted(set(gpu_names("compute_cap")))) or point.accelerator.model
+    env = {name: resolve(value) for name, value in server_env(point).items()}
+    return Toolchain(str(root / python) if os.sep in python else python, env, point.runtime.image, gpu)
 
 
 def is_free(port: int) -> bool:

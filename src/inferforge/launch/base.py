@@ -1,9 +1,13 @@
 """The Launcher seam."""
 
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
+
+from inferforge.progress import Progress
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +54,9 @@ class Run(Protocol):
 
     def resume(self) -> None: ...
 
+    def files(self) -> set[Path]:
+        """The programs, libraries and scripts that its processes are running."""
+
     def fits_twice(self) -> bool:
         """Whether the machine has ample memory for another run like this one."""
 
@@ -63,3 +70,15 @@ class Launcher(Protocol):
 
     def runs(self, prefix: str = "") -> list[Run]:
         """The runs whose id starts with `prefix`, oldest first."""
+
+
+def wait(run: Run, progress: Progress, limit: float = float("inf")) -> Ending | None:
+    """How the run ends; None if it has not after `limit` seconds. Whatever happens, it is stopped."""
+    began = time.monotonic()
+    try:
+        while not (ending := run.ending()) and (waited := time.monotonic() - began) < limit:
+            progress.status(f"{waited:.0f} s: {run.output(1).strip()[:200] or 'working'}")
+            time.sleep(0.02 if waited < 2 else 0.1)
+        return ending
+    finally:
+        run.stop()

@@ -61,6 +61,15 @@ class LocalRun:
         if self._supervised():
             session.send(self.started.supervisor, signal.SIGCONT)
 
+    def files(self) -> set[Path]:
+        found = set()
+        for process in session.members(self.started.supervisor):
+            with suppress(psutil.Error, OSError):
+                found.add(Path(process.exe()))
+                found.update(Path(process.cwd(), script) for script in process.cmdline()[1:2])
+                found.update(Path(each.path) for each in getattr(process, "memory_maps", list)())  # Linux only
+        return {path for path in found if os.path.isfile(path)}  # noqa: PTH113 (a word may be too long for a name)
+
     def fits_twice(self) -> bool:
         used = 0
         for process in session.members(self.started.supervisor):

@@ -2,7 +2,7 @@
 
 from inferforge.errors import BadInput
 from inferforge.loop import goal, sweep
-from inferforge.loop.driver import checkpoint, wake
+from inferforge.loop.driver import checkpoint, take_snapshot, wake
 from inferforge.progress import Progress
 from inferforge.tasks.events import Moved
 from inferforge.tasks.life import HARNESS, goal_met
@@ -21,7 +21,7 @@ def advance(workspace: Workspace, task_id: str, progress: Progress) -> Task:
         return wake(workspace, task)
     if task.block and not task.block.verdicts:
         progress.step(f"Task {task.id}, block {task.block.number}: {task.block.sub_target}")
-        return goal.measure(workspace, task, goal.artifacts(workspace, task), progress)
+        return goal.measure(workspace, take_snapshot(workspace, task), goal.artifacts(workspace, task), progress)
     if task.block or goal_met(task):
         last = task.verdicts[-1]
         repair = [Moved("waiting", last.why, "repair")] if last.needs_repair else []

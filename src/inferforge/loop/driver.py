@@ -6,14 +6,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from inferforge.errors import ForgeError, Waiting
 from inferforge.git import GitError
+from inferforge.loop.start import start
 from inferforge.progress import Progress
 from inferforge.records.files import is_locked, locked
-from inferforge.tasks import context
 from inferforge.tasks.contract import ANY
-from inferforge.tasks.events import Moved
+from inferforge.tasks.events import Moved, Opened, Routing, Snapshotted
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.workspace import code
 from inferforge.workspace.root import Workspace
+
+BY_HARNESS = Routing("harness", "work was asked for outside any Loop Block")
 
 
 @contextmanager
@@ -45,13 +48,24 @@ def wake(workspace: Workspace, task: Task) -> Task:
         return store.append(task.id, HARNESS, Moved("running", "trying again"))
     if task.state != "open":
         return task
-    imports = task.contract.context.imports
-    upstream = {wanted.task: store.load(wanted.task) for wanted in imports}
-    for wanted in imports:
-        if not context.is_ready(wanted, state := upstream[wanted.task].state):
-            hint = f"Run that first: iforge run {wanted.task}" if state in UNFINISHED else "Supersede this Task."
-            raise ForgeError(f"Task {task.id} imports {wanted.task}, which is {state}.", hint, rule="T3")
-    return store.append(task.id, HARNESS, context.start(task, upstream))
+    started = start(workspace, task)
+    return store.update(task.id, HARNESS, lambda now: [] if now.started else [started])
+
+
+def take_snapshot(workspace: Workspace, task: Task) -> Task:
+    """Make the worktrees, as they are now, the candidate of an unfinished Task."""
+    if task.commits and task.state in UNFINISHED:
+        commits = code.snapshot(workspace, task)
+        if commits != task.commits:
+            task = workspace.store.append(task.id, HARNESS, Snapshotted(commits))
+        code.publish(workspace, task)
+    return task
+
+
+def ensure_block(workspace: Workspace, task: Task, sub_target: str) -> Task:
+    """Work happens in a Loop Block. If none is open, the harness opens one, which the next verdict closes."""
+    block = Opened(sub_target, "Verification gives a verdict", BY_HARNESS)
+    return workspace.store.update(task.id, HARNESS, lambda now: [] if now.block else [block])
 
 
 def next_step(task: Task) -> str:
@@ -62,6 +76,8 @@ def next_step(task: Task) -> str:
         return f"iforge task resume {task.id}"
     if task.state == "verified":
         return f"iforge task accept {task.id}"
+    if task.contract.scope.paths and task.state == "open":
+        return f"cd $(iforge task path {task.id})"
     sweeps = task.contract.candidates or any(values != ANY for values in task.contract.scope.may_change.values())
     return f"iforge {'run' if sweeps else 'verify'} {task.id}" if task.state in UNFINISHED else ""
 

@@ -16,8 +16,15 @@ _ROUTING = Routing("sweep", "the candidates are listed, so no model is needed")
 
 
 def candidates(task: Task) -> Iterator[Changes]:
-    """The listed Points; then each allowed value alone; then two together, and so on."""
-    baseline, contract = task.baseline, task.contract
+    """What it imports, if it judges that; the listed Points; each allowed value alone; then two, and so on."""
+    if task.contract.judges_its_imports:
+        yield task.imported
+    for changes in _listed(task):
+        yield task.imported | changes
+
+
+def _listed(task: Task) -> Iterator[Changes]:
+    baseline, contract = task.start_point, task.contract
     if not baseline:
         return
     for point in contract.candidates:
@@ -33,7 +40,7 @@ def candidates(task: Task) -> Iterator[Changes]:
 
 
 def untried(task: Task) -> Changes | None:
-    tried = [verdict.changes for verdict in task.verdicts if not verdict.needs_repair]
+    tried = [verdict.changes for verdict in task.verdicts if not verdict.needs_repair and verdict.is_of(task.commits)]
     return next((changes for changes in candidates(task) if changes not in tried), None)
 
 
@@ -41,21 +48,27 @@ def next_block(task: Task) -> Opened | None:
     changes = untried(task)
     if changes is None:
         return None
-    return Opened(f"Try {show_changes(changes)}", "Verification gives a verdict", _ROUTING, changes)
+    return Opened(
+        f"Try {show_changes(changes) if changes else 'the code as it is'}",
+        "Verification gives a verdict",
+        _ROUTING,
+        changes,
+    )
 
 
 def conclude(task: Task, spent: str | None = None) -> Moved:
     """The exit of a Task whose goal is unmet: a rejection if every candidate failed, or else a Handoff."""
-    last = {show_changes(verdict.changes): verdict for verdict in task.verdicts if verdict.changes}
+    last = {verdict.what: verdict for verdict in task.verdicts if verdict.is_of_a_change}
     lines = {name: f"{name}: {verdict.verdict}, {verdict.why}" for name, verdict in last.items()}
     failed = [lines[name] for name, verdict in last.items() if verdict.verdict == "fail"]
     unsettled = [lines[name] for name, verdict in last.items() if verdict.verdict != "fail"]
     unlisted = [name for name, values in task.contract.scope.may_change.items() if values == ANY]
+    unlisted += task.contract.scope.paths
     if not (spent or unsettled or unlisted) and rejection_evidence(task):
         return Moved("rejected", failed[0] if len(failed) == 1 else f"all {len(failed)} candidates failed; {failed[0]}")
     reason = spent or "no listed candidate passed, but not everything is settled"
     remaining = untried(task)
-    questions = unsettled + [f"{name} may take any value, and a sweep tries none" for name in unlisted]
+    questions = unsettled + [f"{name} may change freely, and a sweep tries no such change" for name in unlisted]
     handoff = Handoff(
         done=f"Measured {len(last)} candidates in {len(task.blocks)} Loop Blocks.",
         state=f"No candidate has passed, and the baseline is unchanged: {reason}.",

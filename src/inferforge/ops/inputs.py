@@ -1,6 +1,7 @@
 """Points and Tasks from users' files, fully checked. Nothing is written until all of them are good."""
 
 import os
+import re
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,15 +13,18 @@ from inferforge.config.points import read_document, to_point
 from inferforge.config.text import read_bytes, read_text
 from inferforge.config.yamlfile import Document, Located, parse
 from inferforge.engines.base import engine_of
-from inferforge.errors import BadInput, KeyPath, suggest
+from inferforge.errors import BadInput, KeyPath, placed, suggest
 from inferforge.guard.secrets import refuse_secrets
+from inferforge.ops.pinning import pin_repos
 from inferforge.points.convert import convert
 from inferforge.points.dimensions import apply_changes, plain
 from inferforge.points.schema import Point
+from inferforge.progress import Progress
 from inferforge.records.blobs import digest
 from inferforge.store.store import Store, new_id
-from inferforge.tasks import freeze
-from inferforge.tasks.contract import ANY, Contract, Draft
+from inferforge.tasks import freeze, globs
+from inferforge.tasks.contract import ANY, Command, Commits, Contract, Draft
+from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
 
 
@@ -46,19 +50,7 @@ def read_point(path: Path) -> Point:
 
 
 def freeze_draft(draft: Draft, root: Path, inherits: str | None = None) -> Frozen:
-    contents = {}
-    for path, check, at in freeze.datasets(draft):
-        try:
-            contents[path] = data = read_bytes(root / Path(path).expanduser(), datasets.MAX_BYTES)
-        except BadInput as error:
-            error.at = at
-            raise
-        try:
-            datasets.read_questions(data, path, check.question, check.answer) if check else datasets.read_prompts(
-                data, path
-            )
-        except BadInput as error:
-            raise Located(error.message, error.hint) from None
+    contents = _datasets(draft, root) | _check_files(draft, root)
     contract = freeze.freeze(draft, {path: digest(data) for path, data in contents.items()}, inherits)
     refuse_secrets(plain(contract))
     if point := contract.context.point:
@@ -66,6 +58,40 @@ def freeze_draft(draft: Draft, root: Path, inherits: str | None = None) -> Froze
             for value in () if values == ANY else values:
                 _check_value(point, name, value)
     return Frozen(new_id(), contract, contents)
+
+
+def _datasets(draft: Draft, root: Path) -> dict[str, bytes]:
+    contents = {}
+    for path, check, at in freeze.datasets(draft):
+        with placed(*at):
+            contents[path] = data = read_bytes(root / Path(path).expanduser(), datasets.MAX_BYTES)
+        try:
+            if check:
+                datasets.read_questions(data, path, check.question, check.answer)
+            else:
+                datasets.read_prompts(data, path)
+        except BadInput as error:
+            raise Located(error.message, error.hint) from None
+    return contents
+
+
+def _check_files(draft: Draft, root: Path) -> dict[str, bytes]:
+    """The `files` of the checks that have no repo."""
+    contents: dict[str, bytes] = {}
+    for name, check in draft.verification.items():
+        for number, glob in enumerate((check.files or ()) if isinstance(check, Command) and not check.repo else ()):
+            top, is_own = root / re.sub(r"[^/]*[*?].*", "", globs.tidy(glob)), globs.matcher([glob])
+            paths = [os.path.relpath(path, root) for path in (top, *top.rglob("*")) if path.is_file()]
+            found = [
+                path for path in paths if is_own(path) and not re.search(r"^(\.git|\.forge|journal)/|__pycache__", path)
+            ]
+            with placed("verification", name, "files", number):
+                if not found:
+                    raise BadInput(
+                        f'"{glob}" matches no file in the workspace.', "If it is in a repo, name that in repo."
+                    )
+                contents |= {path: read_bytes(root / path, datasets.MAX_BYTES) for path in found}
+    return contents
 
 
 def _check_value(point: Point, name: str, value: object) -> None:
@@ -77,8 +103,10 @@ def _check_value(point: Point, name: str, value: object) -> None:
             raise
 
 
-def read_tasks(paths: list[Path], workspace: Workspace) -> list[Frozen]:
-    """The Tasks in `paths`, each after those that it imports."""
+def read_tasks(
+    paths: list[Path], workspace: Workspace, progress: Progress, base: Commits | None = None
+) -> list[Frozen]:
+    """The Tasks in `paths`, each after those that it imports. `base` is for repos of which they say nothing."""
     drafts: list[tuple[Document, Draft]] = []
     root = Path(os.path.relpath(workspace.root))  # short, for messages
     for path in paths:
@@ -99,35 +127,44 @@ def read_tasks(paths: list[Path], workspace: Workspace) -> list[Frozen]:
             circle = " → ".join(str(drafts[number][1].key) for number in error.args[1])
             raise BadInput(f"the imports go in a circle: {circle}.", "Remove one.") from None
     frozen: dict[str, Frozen] = {}
+    bases: dict[str, list[Frozen | Task]] = {}
     for number in order:
         document, draft = drafts[number]
         with document.blame():
-            frozen[draft.key or f" {number}"] = _link(draft, frozen, workspace.store, root)
-    return list(frozen.values())
+            linked, inherited = _link(draft, frozen, workspace.store, root)
+            frozen[draft.key or f" {number}"], bases[linked.id] = linked, inherited
+    # Repos come last: a fault in any file is found before one of them is fetched.
+    pinned: dict[str, Frozen] = {}
+    for number, each in zip(order, frozen.values(), strict=True):
+        known = dict(base or {})
+        for upstream in reversed(bases[each.id]):
+            known |= (pinned.get(upstream.id) or upstream).contract.context.base
+        with drafts[number][0].blame():
+            pinned[each.id] = each._replace(contract=pin_repos(each.contract, known, workspace, progress))
+    return list(pinned.values())
 
 
-def _link(draft: Draft, siblings: dict[str, Frozen], store: Store, root: Path) -> Frozen:
-    """Turn imports into ids. A Task with no Point of its own takes the one that it imports."""
-    imports, points = [], {}
+def _link(draft: Draft, siblings: dict[str, Frozen], store: Store, root: Path) -> tuple[Frozen, list[Frozen | Task]]:
+    """Turn imports into ids. A Task takes its imports' repos and, if it has no Point of its own, their Point."""
+    imports, sources = [], []
     for number, wanted in enumerate(draft.context.imports):
         try:
-            upstream = siblings.get(wanted.task) or store.load(wanted.task)
+            sources.append(siblings.get(wanted.task) or store.load(wanted.task))
         except BadInput as error:
             hint = suggest(wanted.task, [key for key in siblings if not key.startswith(" ")]) or error.hint
             raise BadInput(error.message, hint, at=("context", "imports", number)) from None
-        imports.append(replace(wanted, task=upstream.id))
-        if upstream.contract.context.point and not draft.context.point:
-            points[upstream.id] = upstream.contract.context.point
-    if len(points) > 1:
-        raise BadInput(
-            "several imports have a Point.", "Name the baseline in context.point.", at=("context", "imports")
-        )
-    inherits, point = next(iter(points.items()), (None, draft.context.point))
-    return freeze_draft(
-        replace(draft, context=replace(draft.context, imports=tuple(imports), point=point)),
-        root,
-        inherits,
+        imports.append(replace(wanted, task=sources[-1].id))
+    points = {source.id: point for source in sources if (point := source.contract.context.point)}
+    inherits, point = next(iter(points.items()), (None, None))
+    if (draft.context.point and any(other != draft.context.point for other in points.values())) or not point:
+        inherits, point = None, draft.context.point
+    elif any(other != point for other in points.values()):
+        raise BadInput("the imports have different Points.", "Name one in context.point.", at=("context", "imports"))
+    repos = dict.fromkeys(
+        name for each in (draft, *(source.contract for source in sources)) for name in each.context.repos
     )
+    context = replace(draft.context, imports=tuple(imports), point=point, repos=tuple(repos))
+    return freeze_draft(replace(draft, context=context), root, inherits), sources
 
 
 def _draft(document: Document, root: Path) -> Draft:

@@ -44,7 +44,11 @@ def _point(caller: Caller, target: str) -> tuple[str, Point]:
     task = caller.store.load(target)
     if not task.candidate:
         raise BadInput(f"Task {task.id} has no Point.", "Give a Point file.")
-    return task.id, task.candidate
+    if not task.contract.context.repos:
+        return task.id, task.candidate
+    from inferforge.ops.code import staged_point
+
+    return task.id, staged_point(caller, task)
 
 
 @operation("person")

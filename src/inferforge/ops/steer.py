@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from inferforge.errors import BadInput
-from inferforge.loop.driver import checkpoint, wake
+from inferforge.loop.driver import checkpoint, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks.events import (
     AnyEvent,
@@ -30,6 +30,7 @@ def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyE
 
 
 def _end(caller: Caller, task_id: str, move: Moved) -> Task:
+    take_snapshot(caller.workspace, caller.store.load(task_id))
     return _update(caller, task_id, lambda task: [Closed(move.reason), move] if task.block else [move])
 
 
@@ -104,4 +105,5 @@ def open_block(caller: Caller, task_id: str, sub_target: str, exit_condition: st
 
 @operation("person", "agent")
 def close_block(caller: Caller, task_id: str, handoff: str) -> Task:
+    take_snapshot(caller.workspace, caller.store.load(task_id))
     return _update(caller, task_id, lambda _: [Closed(handoff)])

@@ -1,6 +1,5 @@
 """Looking at Tasks."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -30,6 +29,8 @@ def full(task: Task) -> View:
         "context": task.context,
         "baseline": task.baseline,
         "changes": task.changes,
+        "commits": {"baseline": task.baseline_commits or task.contract.context.base, "candidate": task.commits},
+        "reproductions": task.reproductions,
         "summary": task.summary,
         "blocks": task.blocks,
         "verdict": verdicts[-1] if verdicts else None,
@@ -49,13 +50,6 @@ def list_tasks(caller: Caller, states: tuple[str, ...] = (), limit: int | None =
 @operation(*ANYONE)
 def show(caller: Caller, task_id: str) -> Task:
     return caller.store.load(task_id)
-
-
-@operation(*ANYONE)
-def folder(caller: Caller, task_id: str) -> Path:
-    path = caller.workspace.task_folder(caller.store.resolve(task_id))
-    path.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 @operation(*ANYONE)

@@ -11,17 +11,15 @@ from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop import goal
 from inferforge.loop.advance import advance, check_sweepable
-from inferforge.loop.driver import checkpoint, driving, wake
+from inferforge.loop.driver import BY_HARNESS, checkpoint, driving, ensure_block, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
 from inferforge.points.dimensions import apply_changes, show_changes
-from inferforge.tasks.events import Opened, Proposed, Routing
+from inferforge.tasks.events import Proposed
 from inferforge.tasks.life import HARNESS, goal_met
 from inferforge.tasks.scope import outside_scope
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
-
-_BY_HARNESS = Routing("harness", "a Verification was asked for")
 
 
 @operation("person", "agent")
@@ -29,11 +27,11 @@ def set_candidate(caller: Caller, task_id: str, settings: list[str]) -> Task:
     task_id = caller.store.resolve(task_id)
     with driving(caller.workspace, task_id):
         task = caller.store.load(task_id)
-        if not (task.baseline and task.candidate):
+        if not (task.baseline and task.candidate and task.start_point):
             raise BadInput(f"Task {task.id} has no Point.", "Supersede it with one that has context.point.")
         changes = change(task.baseline, task.candidate, settings)
-        check_usable(apply_changes(task.baseline, changes))
-        if reasons := outside_scope(task.contract, task.baseline, changes):
+        candidate = check_usable(apply_changes(task.baseline, changes))
+        if reasons := outside_scope(task.contract, task.start_point, candidate):
             hint = f"A wider Scope is a new Task: iforge task supersede {task.id} FILE"
             raise ForgeError(" ".join(reasons), hint, rule="T4")
         return caller.store.append(task.id, caller.actor, Proposed(changes, task.summary))
@@ -47,18 +45,17 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
         task = store.load(task_id)
         if summary is not None and summary != task.summary:
             task = store.append(task.id, caller.actor, Proposed(task.changes, summary))
-        if task.state in ("verified", "delivered") and not again:
+        if task.is_verified and not again:
             return _stored(task.verdicts[-1], "")
-        task = wake(workspace, task)
+        task = take_snapshot(workspace, wake(workspace, task))
         if not goal_met(task) or task.state != "running":
             files = goal.artifacts(workspace, task)
-            if (stored := goal.stored_verdict(task, files)) and stored.verdict != "pass" and not again:
+            stored = goal.stored_verdict(task, goal.subject(workspace, task, files))
+            if stored and stored.verdict != "pass" and not again:
                 return _stored(stored, " To measure it afresh, add --again.")
-            if not task.block:
-                block = Opened(f"Verify {show_changes(task.changes)}", "Verification gives a verdict", _BY_HARNESS)
-                task = store.append(task.id, HARNESS, block)
+            ensure_block(workspace, task, f"Verify {show_changes(task.changes) if task.changes else 'the candidate'}")
             task = goal.measure(workspace, task, files, caller.progress)
-        if goal_met(task) or (task.block and task.block.routing == _BY_HARNESS):
+        if goal_met(task) or (task.block and task.block.routing == BY_HARNESS):
             task = store.append(task.id, HARNESS, *goal.close_block(task))
         checkpoint(workspace, task, caller.progress)
         return task.verdicts[-1]

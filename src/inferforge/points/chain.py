@@ -2,7 +2,7 @@
 
 import re
 
-from inferforge.errors import BadInput, KeyPath, suggest
+from inferforge.errors import BadInput, KeyPath, placed, suggest
 from inferforge.points.gates import Gate, Measures, parse_gate
 from inferforge.points.metrics import SERVING
 from inferforge.points.schema import Point, Role
@@ -19,13 +19,10 @@ def serving_measures(point: Point) -> Measures:
 def slo_gates(point: Point, check: str = "serve") -> list[Gate]:
     gates, checks = [], {check: serving_measures(point)}
     for number, text in enumerate(point.scenario.slo):
-        try:
+        with placed("scenario", "slo", number):
             gates.append(parse_gate(text, checks))
             if gates[-1].relative or not gates[-1].metric:
                 raise BadInput("an SLO is an absolute limit.", 'Write it like "ttft.p99 <= 800ms".')
-        except BadInput as error:
-            error.at = ("scenario", "slo", number)
-            raise
     return gates
 
 

@@ -44,8 +44,9 @@ def _tidy(data: Any, kind: inspect.Type, at: KeyPath) -> Any:
             return {key: _tidy(value, values, (*at, key)) for key, value in data.items()}
         case inspect.VarTupleType(item_type=items):
             return [_tidy(item, items, (*at, number)) for number, item in enumerate(data)]
-    if isinstance(kind, inspect.VarTupleType) and isinstance(data, str):
-        return [_tidy(data, kind.item_type, at)]
+    match [option for option in options if not isinstance(option, inspect.NoneType)]:
+        case [inspect.VarTupleType(item_type=items)] if isinstance(data, str):  # a list of one
+            return [_tidy(data, items, at)]
     return _tidy_scalar(data, options, at)
 
 

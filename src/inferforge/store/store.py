@@ -33,7 +33,7 @@ from inferforge.tasks.state import Task, fold
 T = TypeVar("T")
 _DECODER = msgspec.json.Decoder(Record[AnyEvent])
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
-_PROSE = {"text", "reason", "reasons", "notes", "summary", "handoff", "sub_target", "exit_condition"}
+_PROSE = {"text", "reason", "reasons", "notes", "summary", "handoff", "command", "sub_target", "exit_condition"}
 
 
 def new_id() -> str:
@@ -184,7 +184,9 @@ def _clean(event: AnyEvent) -> AnyEvent:
     def walk(value: Any, prose: bool) -> Any:
         if isinstance(value, dict):
             return {
-                k: v if k in ("point", "changes", "baseline", "candidate") else walk(v, prose or k in _PROSE)
+                k: v
+                if k in ("contract", "point", "changes", "baseline", "candidate")
+                else walk(v, prose or k in _PROSE)
                 for k, v in value.items()
             }
         if isinstance(value, list | tuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from inferforge.errors import BadInput
+from inferforge.errors import placed
 from inferforge.points.chain import serving_measures, slo_gates
 from inferforge.points.gates import Gate, Measures, parse_gate
 from inferforge.points.metrics import SCORE
@@ -43,11 +43,8 @@ def gates(contract: Contract) -> list[Gate]:
 def written_gates(draft: Draft) -> list[Gate]:
     found, checks = [], measures(draft)
     for number, text in enumerate(draft.acceptance):
-        try:
+        with placed("acceptance", number):
             gate = parse_gate(text, checks)
-        except BadInput as error:
-            error.at = ("acceptance", number)
-            raise
         found += [gate] if gate.metric else [parse_gate(e, checks) for e in _bare(draft, gate.check)]
     return found
 

@@ -1,10 +1,11 @@
 """Starting Context: what a Task takes from its author and from upstream Tasks (T3)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
 
-from inferforge.points.dimensions import show_changes
+from inferforge.errors import BadInput
+from inferforge.points.dimensions import Changes, apply_changes, changes_between, show_value
 from inferforge.tasks.contract import Import
 from inferforge.tasks.events import ContextItem, Started
 from inferforge.tasks.state import Task
@@ -15,23 +16,34 @@ def is_ready(wanted: Import, upstream: str) -> bool:
     return upstream in ("verified", "delivered", *wanted.also)
 
 
-def start(task: Task, upstream: Mapping[str, Task]) -> Started:
-    """Pin the baseline and the context. Every import must be ready."""
+def start(task: Task, sources: Sequence[Task]) -> tuple[Started, list[str]]:
+    """The baseline Point and the context, and a line for each conflict among the imports' Points."""
     context, point = task.contract.context, task.contract.context.point
     items = [ContextItem(note, "Custom Setup", "assumed") for note in context.notes]
-    for wanted in context.imports:
-        source = upstream[wanted.task]
-        items += _imported(source)
-        if source.id == task.contract.inherits:
-            point = source.candidate if source.state in ("verified", "delivered") else source.baseline
-    return Started(point, tuple(items))
+    items += [item for source in sources for item in _imported(source)]
+    changes: Changes = {}
+    owners: dict[str, str] = {}
+    clashes = []
+    for source in sources if task.contract.inherits else ():
+        final = source.candidate if source.is_verified else source.start_point
+        for name, value in changes_between(point, final).items() if point and final else ():
+            if show_value(changes.setdefault(name, value)) != show_value(value):
+                clashes.append(f"{name}: Task {source.id} conflicts with Task {owners[name]}")
+            owners.setdefault(name, source.id)
+    try:
+        combined = point and apply_changes(point, changes)
+    except BadInput as error:
+        combined, clashes = point, [*clashes, f"together, their Points break the chain: {error.message}"]
+    if task.contract.judges_its_imports:
+        return Started(point, tuple(items), changes), clashes
+    return Started(combined, tuple(items)), clashes
 
 
 def _imported(source: Task) -> Iterator[ContextItem]:
     origin = f"Task {source.id}"
     for verdict in source.verdicts:
         if verdict.verdict != "invalid":
-            yield ContextItem(f"{show_changes(verdict.changes)}: {verdict.verdict}, {verdict.why}", origin, "verified")
+            yield ContextItem(f"{verdict.what}: {verdict.verdict}, {verdict.why}", origin, "verified")
     claims = {"summary": source.summary, "rejected": source.reason if source.state == "rejected" else ""}
     for field, text in (claims | (asdict(source.handoff) if source.handoff else {})).items():
         if text:

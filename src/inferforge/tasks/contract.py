@@ -17,6 +17,7 @@ TaskType = Literal[
 ]
 Waivable = Literal["throughput", "latency", "correctness", "stability"]
 ANY = "any"
+Commits = dict[str, str]  # by repo
 
 
 class CheckSpec(Schema, frozen=True, kw_only=True, tag_field="kind"):
@@ -38,6 +39,8 @@ class Serving(CheckSpec, frozen=True, tag="serving"):
 class Command(CheckSpec, frozen=True, tag="command"):
     run: Text
     timeout: Duration = "1h"
+    repo: str | None = None
+    files: tuple[Text, ...] | None = None
 
     @property
     def needs_server(self) -> bool:
@@ -79,10 +82,31 @@ class Context(Schema, frozen=True):
     point: Point | None = None
     imports: tuple[Import, ...] = ()
     notes: tuple[str, ...] = ()
+    repos: tuple[Text, ...] = ()
+    base: dict[str, Text] = {}  # a branch, tag or commit; in a Contract, every repo's commit
 
 
 class Scope(Schema, frozen=True):
     may_change: dict[str, Any] = {}  # a list of values, or ANY
+    paths: tuple[Text, ...] = ()  # each is REPO/GLOB
+
+
+class Recipe(Schema, frozen=True):
+    """How a repo is built and imported."""
+
+    build: Text | None = None
+    inputs: tuple[Text, ...] = ()
+    pythonpath: tuple[str, ...] | None = None
+    module: tuple[Text, ...] = ()
+
+    @property
+    def builds_in_place(self) -> bool:
+        """Whether the build's products belong among its sources."""
+        return "{out}" not in (self.build or "")
+
+    @property
+    def import_paths(self) -> tuple[str, ...]:
+        return self.pythonpath if self.pythonpath is not None else (".",) if self.builds_in_place else ()
 
 
 class Budget(Schema, frozen=True):
@@ -122,5 +146,11 @@ class Contract(Draft, frozen=True):
     """A Draft with everything that will be judged spelt out. It never changes."""
 
     added: dict[str, str] = {}  # gates that the author did not write, and why each is there
-    files: dict[str, str] = {}  # each dataset's path, and the SHA-256 of its content
-    inherits: str | None = None  # the upstream Task whose verified Point becomes the baseline
+    files: dict[str, str] = {}  # the datasets and checks' files in the workspace, each with its SHA-256
+    inherits: str | None = None  # an upstream Task, if the Point is that of the imports
+    recipes: dict[str, Recipe] = {}
+
+    @property
+    def judges_its_imports(self) -> bool:
+        """Whether what it imports is its candidate, to be compared with the original baseline."""
+        return self.type in ("integration", "evaluation") and bool(self.context.imports)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from inferforge.points.schema import Point, Schema, Text
-from inferforge.tasks.contract import Budget, Contract
+from inferforge.tasks.contract import Budget, Commits, Contract
 from inferforge.tasks.verdict import Verdict
 
 State = Literal[
@@ -60,6 +60,10 @@ class Created(Event, frozen=True):
 class Started(Event, frozen=True):
     point: Point | None
     context: tuple[ContextItem, ...]
+    changes: dict[str, Any] = {}  # those of its imports, where they are its candidate
+    origin: Commits = {}  # before any Task changed them
+    start: Commits = {}  # with its verified imports; Scope is checked against these
+    commits: Commits = {}  # with any work that was handed on to it
 
 
 class Moved(Event, frozen=True):
@@ -83,6 +87,25 @@ class Proposed(Event, frozen=True):
 
     changes: dict[str, Any]
     summary: str = ""
+
+
+class Snapshotted(Event, frozen=True):
+    commits: Commits
+
+
+class Executed(Event, frozen=True):
+    """An Execution Record."""
+
+    command: str  # as a shell would take it
+    folder: str  # within the Task's
+    commits: Commits
+    code: int | None  # None if it was broken off
+    seconds: float
+    output: str  # a blob
+
+
+class Reproduced(Event, frozen=True):
+    verdict: Verdict  # with the subject of the one that it tests
 
 
 class Opened(Event, frozen=True):
@@ -122,6 +145,9 @@ AnyEvent = (
     | Clarified
     | Extended
     | Proposed
+    | Snapshotted
+    | Executed
+    | Reproduced
     | Opened
     | Closed
     | Confirming

@@ -20,7 +20,7 @@ from inferforge.tasks.contract import (
     Serving,
     Waivable,
 )
-from inferforge.tasks.scope import tidy_scope
+from inferforge.tasks.scope import check_repo, tidy_scope
 
 
 def freeze(draft: Draft, files: dict[str, str], inherits: str | None = None) -> Contract:
@@ -59,6 +59,10 @@ def _check(draft: Draft) -> None:
             raise BadInput(f"{name} needs a server, but there is no Point.", "Name one in context.point.", at=at)
         if isinstance(check, Command):
             seconds(check.timeout, (*at, "timeout"))
+            if check.repo:
+                check_repo(draft, check.repo, (*at, "repo"))
+    for name in draft.context.base:
+        check_repo(draft, name, ("context", "base", name))
     for name in draft.waive:
         if name not in get_args(Waivable):
             raise BadInput(f'cannot waive "{name}".', suggest(name, get_args(Waivable)), at=("waive", name))

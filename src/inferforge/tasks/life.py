@@ -1,10 +1,10 @@
 """The rules of a Task's life. The store asks `allow` before it records anything."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from inferforge.errors import ForgeError
 from inferforge.tasks import events
-from inferforge.tasks.events import AnyEvent
+from inferforge.tasks.events import AnyEvent, State
 from inferforge.tasks.state import UNFINISHED, Task
 
 Role = Literal["person", "agent", "harness"]
@@ -49,6 +49,9 @@ _STEPS: dict[type, Step] = {
     events.Clarified: Step("be clarified", ("person",), _ALIVE, "T4"),
     events.Extended: Step("get more budget", ("person",), UNFINISHED, "T7"),
     events.Proposed: Step("change its candidate", ANYONE, UNFINISHED, "T4"),
+    events.Snapshotted: Step("change its candidate", ("harness",), UNFINISHED, "T4"),
+    events.Executed: Step("get an Execution Record", ("harness",), get_args(State), "L2"),
+    events.Reproduced: Step("be reproduced", ("harness",), get_args(State), "T6"),
     events.Opened: Step("open a Loop Block", ANYONE, ("running",), "L2"),
     events.Closed: Step("close a Loop Block", ANYONE, UNFINISHED, "L2"),
     events.Confirming: Step("be measured", ("harness",), ("running",), "L6"),
@@ -107,11 +110,11 @@ def _fault(task: Task, event: AnyEvent, actor: Actor) -> tuple[str, str] | None:
 
 def goal_met(task: Task) -> bool:
     """ "Task Goal Met?" (L1). Only the harness's last verdict, on the present candidate, answers it (L6)."""
-    verdicts = task.verdicts
-    return bool(verdicts) and verdicts[-1].verdict == "pass" and verdicts[-1].changes == task.changes
+    last = task.verdicts[-1:]
+    return any(v.verdict == "pass" and v.changes == task.changes and v.is_of(task.commits) for v in last)
 
 
 def rejection_evidence(task: Task) -> list[str]:
     """The subjects of the verdicts that a rejection can cite."""
     short = [verdict for verdict in task.verdicts if verdict.verdict in ("fail", "inconclusive")]
-    return [verdict.subject for verdict in short if verdict.changes or verdict.artifacts]
+    return [verdict.subject for verdict in short if verdict.is_of_a_change or verdict.artifacts]

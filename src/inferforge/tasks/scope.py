@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from inferforge.errors import BadInput
+from inferforge.errors import BadInput, KeyPath, placed, suggest
 from inferforge.points.dimensions import (
-    Changes,
     apply_changes,
     changes_between,
     dimensions,
@@ -13,32 +12,36 @@ from inferforge.points.dimensions import (
     variable_dimension,
 )
 from inferforge.points.schema import Point
+from inferforge.tasks import globs
 from inferforge.tasks.contract import ANY, Draft, Scope
 
 
 def tidy_scope(draft: Draft) -> Scope:
     """Check the Scope and the listed candidates, and return the Scope in its standard spelling."""
-    point = draft.context.point
+    point, paths = draft.context.point, tuple(map(globs.tidy, draft.scope.paths))
+    for number, path in enumerate(paths):
+        if "*" not in (repo := path.partition("/")[0]):
+            check_repo(draft, repo, ("scope", "paths", number), "A path starts with its repo's name. ")
     if point is None:
         if draft.scope.may_change or draft.candidates:
             at = "candidates" if draft.candidates else "scope"
             raise BadInput("there is no Point to change.", "Name one in context.point.", at=(at,))
-        return draft.scope
+        return Scope(paths=paths)
     for number, candidate in enumerate(draft.candidates):
-        try:
+        with placed("candidates", number):
             _check_candidate(point, candidate)
-        except BadInput as error:
-            error.at = ("candidates", number)
-            raise
     allowed: dict[str, Any] = {}
     for name, values in draft.scope.may_change.items():
-        try:
+        with placed("scope", "may_change", name):
             dimension = variable_dimension(name, point)
             allowed[dimension] = _values(point, dimension, values, alone=len(draft.scope.may_change) == 1)
-        except BadInput as error:
-            error.at = ("scope", "may_change", name)
-            raise
-    return Scope(allowed)
+    return Scope(allowed, paths)
+
+
+def check_repo(draft: Draft, name: str, at: KeyPath, hint: str = "") -> None:
+    if name not in draft.context.repos:
+        hint += suggest(name, draft.context.repos) or "List the Task's repos in context.repos."
+        raise BadInput(f'"{name}" is not one of this Task\'s repos.', hint, at=at)
 
 
 def _check_candidate(point: Point, candidate: Point) -> None:
@@ -65,11 +68,12 @@ def _values(point: Point, dimension: str, values: Any, *, alone: bool) -> str | 
     return [None if is_unset(dimension, value) else value for value in listed]
 
 
-def outside_scope(draft: Draft, baseline: Point, changes: Changes) -> list[str]:
-    """Each way in which `changes` leave the Scope. A listed candidate is within it as a whole."""
-    if any(changes == changes_between(draft.context.point or baseline, listed) for listed in draft.candidates):
+def outside_scope(draft: Draft, start: Point, candidate: Point) -> list[str]:
+    """Each way in which a candidate leaves the Scope. A listed candidate is within it as a whole."""
+    changes = changes_between(start, candidate)
+    if any(changes == changes_between(draft.context.point or start, listed) for listed in draft.candidates):
         return []
-    reasons, before = [], dimensions(baseline)
+    reasons, before = [], dimensions(start)
     for name, value in changes.items():
         allowed = draft.scope.may_change.get(name)
         if allowed is None:

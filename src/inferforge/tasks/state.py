@@ -11,7 +11,7 @@ from inferforge.points.dimensions import apply_changes
 from inferforge.points.schema import Point
 from inferforge.records.log import Record
 from inferforge.tasks import events
-from inferforge.tasks.contract import Budget, Contract
+from inferforge.tasks.contract import Budget, Commits, Contract
 from inferforge.tasks.events import AnyEvent, ContextItem, Handoff, Routing, State
 from inferforge.tasks.verdict import Verdict
 
@@ -19,13 +19,14 @@ UNFINISHED = ("open", "running", "waiting")
 
 
 class Block(msgspec.Struct):
-    """A Loop Block (L2). Its Execution Records are the Verifications that ran in it."""
+    """A Loop Block (L2). Its Execution Records are the commands and Verifications that ran in it."""
 
     number: int
     sub_target: str
     exit_condition: str
     routing: Routing
     verdicts: list[Verdict] = []
+    executions: list[events.Executed] = []
     handoff: str | None = None  # set when it closes
 
 
@@ -44,6 +45,11 @@ class Task(msgspec.Struct, kw_only=True):
     baseline: Point | None = None
     context: tuple[ContextItem, ...] = ()
     changes: dict[str, Any] = {}
+    imported: dict[str, Any] = {}  # the part of `changes` that it started with
+    origin: Commits = {}
+    start: Commits = {}
+    commits: Commits = {}  # the last snapshot
+    reproductions: list[Verdict] = []
     summary: str = ""
     blocks: list[Block] = []
     confirmations: int = 0
@@ -68,11 +74,25 @@ class Task(msgspec.Struct, kw_only=True):
         return self.baseline and apply_changes(self.baseline, self.changes)
 
     @property
+    def start_point(self) -> Point | None:
+        return self.baseline and apply_changes(self.baseline, self.imported)
+
+    @property
+    def baseline_commits(self) -> Commits:
+        return self.origin if self.contract.judges_its_imports else self.start
+
+    @property
+    def is_verified(self) -> bool:
+        return self.state in ("verified", "delivered")
+
+    @property
     def spent(self) -> dict[str, float]:
         """How much of each budget is used. Hours are those of work, so waiting costs nothing."""
+        verifying = sum(verdict.seconds for verdict in self.verdicts)
+        executing = sum(record.seconds for block in self.blocks for record in block.executions)
         return {
             "blocks": len(self.blocks),
-            "hours": sum(verdict.seconds for verdict in self.verdicts) / 3600,
+            "hours": (verifying + executing) / 3600,
             "gpu_hours": sum(verdict.gpu_hours for verdict in self.verdicts),
         }
 
@@ -106,6 +126,14 @@ def _apply(task: Task, event: AnyEvent) -> None:
         case events.Started():
             task.state, task.reason, task.started = "running", "", True
             task.baseline, task.context = event.point, event.context
+            task.imported, task.changes = event.changes, event.changes | task.changes
+            task.origin, task.start, task.commits = event.origin, event.start, event.commits
+        case events.Snapshotted():
+            task.commits = event.commits
+        case events.Executed() if task.blocks:
+            task.blocks[-1].executions.append(event)
+        case events.Reproduced():
+            task.reproductions.append(event.verdict)
         case events.Moved():
             task.state, task.reason, task.waits_for = event.to, event.reason, event.waits_for
             task.successor, task.handoff = event.successor, event.handoff

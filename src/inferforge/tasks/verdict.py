@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from inferforge.points.dimensions import show_changes
 from inferforge.points.schema import Point
 
 Outcome = Literal["invalid", "fail", "inconclusive", "pass"]
@@ -35,6 +36,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
+class Ran(msgspec.Struct, frozen=True):
+    """What an arm's server really loaded of one repo. Files are given with the id that git gives their content."""
+
+    commit: str
+    build: str | None
+    from_checkout: int
+    from_build: int
+    changed: dict[str, str]  # those in which the arms differ
+    binaries: dict[str, str]
+
+
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     """One Verification of one candidate, with the Points that it was measured at (P3) and the tool (V3)."""
 
@@ -47,6 +59,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     changes: dict[str, Any] = {}
     baseline: Point | None = None
     candidate: Point | None = None
+    commits: dict[str, dict[str, str]] = {}  # by arm, then by repo or submodule
+    paths: tuple[str, ...] = ()  # the first of those in which the arms differ
+    ran: dict[str, dict[str, Ran]] = {}  # by arm, then by repo
     needs_repair: bool = False  # the fault is in the baseline or the set-up, so no other candidate would do better
     subject: str = ""  # the hash of the Contract, the candidate and the tool, to which it is bound
     tool: str = ""
@@ -56,6 +71,22 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     gpu_hours: float = 0.0
     artifacts: dict[str, str] = {}
     evidence: str | None = None  # the blob with every run
+
+    @property
+    def what(self) -> str:
+        """One line on the candidate."""
+        before, after = (self.commits.get(arm, {}) for arm in ("baseline", "candidate"))
+        code = [
+            f"{name} at {commit[:10]}" for name, commit in after.items() if "/" not in name and commit != before[name]
+        ]
+        return ", ".join([*code, show_changes(self.changes)] if self.changes or not code else code)
+
+    def is_of(self, commits: dict[str, str]) -> bool:
+        return commits.items() <= self.commits.get("candidate", {}).items()
+
+    @property
+    def is_of_a_change(self) -> bool:
+        return bool(self.changes or self.paths)
 
     @property
     def why(self) -> str:

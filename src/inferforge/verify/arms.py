@@ -15,6 +15,7 @@ from inferforge.load.endpoint import Endpoint
 from inferforge.points.schema import Point
 from inferforge.progress import Labelled, Progress
 from inferforge.records.blobs import fingerprint
+from inferforge.verify.code import Code
 from inferforge.verify.sample import ARMS, ArmName, Stop, other
 
 DYING_SECONDS = 2
@@ -40,7 +41,7 @@ class Arms(Protocol):
         """The arm, with its server ready if asked, and nothing else running."""
 
     def check_alive(self, name: ArmName, *, suspect: bool) -> None:
-        """Raise Stop if its server has died. One that is `suspect` gets a moment to finish dying."""
+        """Raise Stop if its server has died, or runs the wrong code. A `suspect` one gets a moment to die."""
 
     def stop(self, *names: ArmName) -> None:
         """Stop the servers that we started. The next `use` launches again."""
@@ -77,9 +78,10 @@ class LaunchedArms:
         progress: Progress,
         *,
         servers: bool,
+        code: Code | None,
     ) -> None:
         self._points, self._launcher, self._cwd, self._patience = points, launcher, cwd, patience
-        self._progress = progress
+        self._progress, self._code = progress, code
         self._servers: dict[ArmName, Server] = {}
         self._ready: dict[ArmName, Arm] = {}
         self._records: dict[ArmName, dict[str, Any]] = {}
@@ -127,6 +129,8 @@ class LaunchedArms:
                 time.sleep(0.05)
         except ServerFailed as error:
             raise Stop.broken(name, error) from None
+        if self._code and name in self._servers:
+            self._code.audit_server(name, self._servers[name].run.files())
 
     def stop(self, *names: ArmName) -> None:
         for name in names:
@@ -137,11 +141,12 @@ class LaunchedArms:
             self._ready.pop(name, None)
 
     def _prefix(self, name: ArmName) -> str:
-        return f"{name}-{fingerprint(self._points[name])[:8]}-"
+        return f"{name}-{fingerprint([self._points[name], self._code and self._code.commits[name]])[:8]}-"
 
     def _start(self, name: ArmName, run_id: str) -> Server:
         point = self._points[name]
         assert point
+        point = self._code.server_point(name, point, self._progress) if self._code else point
         server = Server.start(self._launcher, run_id, point, self._cwd, self._patience)
         self._records[name] = {"arm": name, "run": run_id, "launch": server.launch}
         self.launches.append(self._records[name])
@@ -152,6 +157,8 @@ class LaunchedArms:
         try:
             record["reported"] = server.wait_ready(Labelled(self._progress, f"starting the {name}"))
         except (ServerFailed, NotThePoint) as error:
+            if self._code:  # another copy of the code may be why
+                self._code.audit_server(name, ())
             if name == "candidate":  # it is the candidate's fault only if the baseline can start
                 self.stop(name)
                 self.use(other(name), server=True)
@@ -171,4 +178,4 @@ class LaunchedArms:
                 self.check_alive(name, suspect=True)
                 raise Stop("invalid", Stop.about(name, f"did not flush its cache: {error.message}"), by=name) from None
 
-        return Arm(name, server.point, server.endpoint, flush)
+        return Arm(name, self._points[name], server.endpoint, flush)

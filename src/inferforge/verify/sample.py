@@ -47,7 +47,11 @@ class Stop(Exception):
     @staticmethod
     def about(arm: ArmName, what: object) -> str:
         text = str(what)
-        return f"The {arm}'s {text.removeprefix('the ')}" if text.startswith("the server") else f"The {arm} {text}"
+        return (
+            f"The {arm}'s {text.removeprefix('the ')}"
+            if text.startswith(("the server", "the build"))
+            else f"The {arm} {text}"
+        )
 
 
 def other(arm: ArmName) -> ArmName:

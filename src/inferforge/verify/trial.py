@@ -38,8 +38,11 @@ class Trial:
         gates: Sequence[Gate],
         arms: Arms,
         begin_confirmation: Callable[[], int],
+        check_effect: Callable[[], None],
         progress: Progress,
     ) -> None:
+        """`check_effect` raises Stop if the candidate's server, having run, has not run its change."""
+        self._check_effect = check_effect
         self._checks, self._arms, self._count_confirmation, self._progress = (
             checks,
             arms,
@@ -72,6 +75,7 @@ class Trial:
                 self._compare_once(name, seed)
         if self._repeated:
             self._procedure.settle()
+        self._check_effect()
 
     def effects(self) -> list[Finding]:
         """How the headline serving metrics changed, on the data of the last stage."""
@@ -135,6 +139,8 @@ class Trial:
         self.runs.append({"check": name, "arm": arm, "seed": seed, "at": at, "sample": sample})
         self.notes += sample.notes
         self._arms.check_alive(arm, suspect=bool(sample.failure or sample.errors))
+        if arm == "candidate" and check.always_repeats and not sample.failure:
+            self._check_effect()  # early, as it saves measuring an A/A
         if sample.failure and arm == "baseline":
             raise Stop.broken(arm, f"failed the check {name}: {sample.failure}")
         return sample

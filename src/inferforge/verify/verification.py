@@ -24,7 +24,8 @@ from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.records.blobs import digest
 from inferforge.tasks import acceptance
-from inferforge.tasks.contract import Contract, Serving
+from inferforge.tasks.contract import Command, Contract, Serving
+from inferforge.tasks.globs import matcher
 from inferforge.tasks.scope import outside_scope
 from inferforge.tasks.verdict import Finding, Outcome, Verdict, worst
 from inferforge.verify.arms import Arms, GivenArms, LaunchedArms
@@ -34,6 +35,7 @@ from inferforge.verify.judge import Ruling, unjudged
 from inferforge.verify.sample import ARMS, Stop
 from inferforge.verify.trial import Settled, Trial
 
+MAX_PATHS = 200
 _RELEVANT_ENV = ("SGLANG_", "SGL_", "VLLM_", "CUDA_", "NCCL_", "OMP_", "TORCH", "PYTORCH_", "TRITON_")
 
 
@@ -52,6 +54,7 @@ class Verification(msgspec.Struct, kw_only=True):
     setting: Setting
     begin_confirmation: Callable[[], int]
     progress: Progress
+    imported: Changes = {}  # the changes that it started with, which are not the Scope's concern
     given: tuple[Endpoint, Endpoint] | None = None  # servers that are already running
     _trials: list[tuple[list[Point], Trial, Arms]] = []
     _worked: float = 0.0
@@ -62,8 +65,7 @@ class Verification(msgspec.Struct, kw_only=True):
         gates, groups = acceptance.gates(self.contract), self._groups()
         stop = None
         try:
-            if self.baseline and (reasons := outside_scope(self.contract, self.baseline, self.changes)):
-                raise Stop("invalid", " ".join(reasons))
+            self._check_scope()
             self._check_launches(groups)
             for points, names in groups:
                 self._try(points, names, [gate for gate in gates if gate.check in names])
@@ -72,6 +74,21 @@ class Verification(msgspec.Struct, kw_only=True):
         except Settled:
             pass
         return self._verdict(gates, stop), self._evidence()
+
+    def _check_scope(self) -> None:
+        if self.baseline:
+            start, candidate = (apply_changes(self.baseline, changes) for changes in (self.imported, self.changes))
+            if reasons := outside_scope(self.contract, start, candidate):
+                raise Stop("invalid", " ".join(reasons))
+        if self.setting.code:
+            self.setting.code.check_scope()
+        for name, spec in self.contract.verification.items():
+            is_own = matcher((spec.files or ()) if isinstance(spec, Command) and not spec.repo else ())
+            for path in (self.setting.root / path for path in self.contract.files if is_own(path)):
+                frozen = self.contract.files[str(path.relative_to(self.setting.root))]
+                if not path.is_file() or digest(path.read_bytes()) != frozen:
+                    hint = f"Restore it from journal/blobs/{frozen[:2]}/{frozen}.gz, or supersede the Task."
+                    raise Stop("invalid", f"{path}, a file of the check {name}, has changed. {hint}", by="baseline")
 
     def _groups(self) -> list[tuple[list[Point], list[str]]]:
         """The checks by the Points that they run at: the baseline's and the candidate's."""
@@ -95,30 +112,39 @@ class Verification(msgspec.Struct, kw_only=True):
                 for point in points:
                     check_deployable(point)
                 before, after = (engine_of(point).launch(point, 0) for point in points)
-                if self.changes and before == after:
+                if self.changes and before == after and not (self.setting.code and self.setting.code.changed_paths):
                     hint = "Change the flag or the weights that bring it about, too."
                     raise Stop("invalid", f"{show_changes(self.changes)} changes nothing that is launched. {hint}")
 
     def _try(self, points: list[Point], names: list[str], gates: list[Gate]) -> None:
-        setting, servers = self.setting, self._needs_servers(names)
+        setting, code, servers = self.setting, self.setting.code, self._needs_servers(names)
+        # With no change to the Point, a gain on a server can only come from the code.
+        rests_on_code = not self.changes and any(
+            gate.claims_gain and self._needs_servers([gate.check]) for gate in gates
+        )
+
+        def check_effect() -> None:
+            if code and servers:
+                code.check_effect(needed=rests_on_code)
+
         with ExitStack() as stack:
             if not self.given and (servers or any(gate.relative for gate in gates)):
                 stack.enter_context(exclusive_use(_devices(points), self.progress))
+            if code:
+                stack.callback(code.release)
             arms: Arms
             if self.given:
                 arms = GivenArms(points[0], self.given)
             else:
                 by_arm = dict(zip(ARMS, points or (None, None), strict=True))
                 arms = LaunchedArms(
-                    by_arm, setting.launcher, setting.root, setting.patience, self.progress, servers=servers
+                    by_arm, setting.launcher, setting.root, setting.patience, self.progress, servers=servers, code=code
                 )
                 stack.callback(arms.stop, *ARMS)
                 arms.adopt()
             checks = {name: make_check(self.contract.verification[name], points, setting) for name in names}
-            trial, began = (
-                Trial(checks, gates, arms, self.begin_confirmation, self.progress),
-                time.monotonic(),
-            )
+            trial = Trial(checks, gates, arms, self.begin_confirmation, check_effect, self.progress)
+            began = time.monotonic()
             self._trials.append((points, trial, arms))
             try:
                 trial.run()
@@ -140,7 +166,8 @@ class Verification(msgspec.Struct, kw_only=True):
             worst(finding.verdict for finding in findings),
             *([stop.outcome] if stop else []),
         ]
-        notes = [note for trial in trials for note in trial.notes]
+        code = self.setting.code
+        notes = [note for trial in trials for note in trial.notes] + (code.notes if code else [])
         if self.given:
             notes.append("Each arm had one launch, not made by us: a small difference may belong to the launch.")
         launches = Counter(launch["arm"] for _, _, arms in self._trials for launch in arms.launches)
@@ -157,6 +184,9 @@ class Verification(msgspec.Struct, kw_only=True):
             changes=self.changes,
             baseline=None if self.given else self.baseline,
             candidate=None if self.given else self.baseline and apply_changes(self.baseline, self.changes),
+            commits=code.nested_commits() if code else {},
+            paths=tuple(code.changed_paths[:MAX_PATHS]) if code else (),
+            ran=code.ran if code else {},
             tool=tool_version(),
             launches=dict.fromkeys(ARMS, 1) if self.given else dict(launches),
             pairs=sum(trial.pairs for trial in trials),
@@ -177,6 +207,7 @@ class Verification(msgspec.Struct, kw_only=True):
                 "env": inherited,
             },
             "datasets": self.contract.files,
+            "builds": self.setting.code.builds if self.setting.code else {},
             "trials": [
                 {
                     "points": dict(zip(ARMS, points, strict=False)),

@@ -6,9 +6,30 @@ from pathlib import Path
 from inferforge.errors import BadInput
 from inferforge.records.files import write_whole
 from inferforge.store.store import Store
+from inferforge.workspace.repos import Repo, Repos
 
 CONFIG = "forge.yaml"
 _FIRST_CONFIG = b"# This file marks an Infer-forge workspace. Paths in Points and Tasks start from its folder.\n"
+STACK = {
+    "sglang": "sgl-project/sglang",
+    "dynamo": "ai-dynamo/dynamo",
+    "deepgemm": "deepseek-ai/DeepGEMM",
+    "flashmla": "deepseek-ai/FlashMLA",
+    "flashinfer": "flashinfer-ai/flashinfer",
+    "humming": "vllm-project/humming",
+    "deepep": "deepseek-ai/DeepEP",
+    "mooncake": "kvcache-ai/Mooncake",
+}
+_STACK_CONFIG = b"""\
+repos:
+  sglang: {pythonpath: python, module: sglang}
+  # These compile against the engine's own PyTorch. Check each against its repo's instructions.
+  deepgemm: {build: "pip wheel . --no-deps --no-build-isolation -w {out}", module: deep_gemm}
+  deepep: {build: "pip wheel . --no-deps --no-build-isolation -w {out}", module: deep_ep}
+  flashmla: {build: "pip wheel . --no-deps --no-build-isolation -w {out}", module: flash_mla}
+  flashinfer: {build: "pip wheel . --no-deps -w {out}", module: flashinfer}
+  humming: {module: humming}
+"""
 
 
 class Workspace:
@@ -16,9 +37,12 @@ class Workspace:
         self.root = root
         self.scratch = root / ".forge"
         self.store = Store(root / "journal", self.scratch)
+        self.repos = Repos(root, root / "journal" / "code", self.scratch)
+        self.builds = self.scratch / "builds"
+        self.staging = self.scratch / "arms"
 
     def task_folder(self, task_id: str) -> Path:
-        """Where a Task's artifacts are written."""
+        """It holds a Task's worktrees and artifacts."""
         return self.scratch / "work" / task_id
 
     def task_runs(self, task_id: str) -> Path:
@@ -45,7 +69,7 @@ def find(start: Path) -> Workspace:
     raise BadInput(f"{start} is not in a workspace: no {CONFIG} here or above.", "Make one: iforge init")
 
 
-def create(root: Path) -> Workspace:
+def create(root: Path, stack: str | None = None) -> Workspace:
     """Make `root` a workspace, keeping whatever is already there."""
     workspace = Workspace(root.resolve())
     journal = workspace.store.journal
@@ -55,8 +79,17 @@ def create(root: Path) -> Workspace:
     write_whole(workspace.scratch / ".gitignore", b"*\n")
     (workspace.root / "points").mkdir(exist_ok=True)
     journal.create()
+    workspace.repos.make_root()
     if not (workspace.root / CONFIG).exists():
         write_whole(workspace.root / CONFIG, _FIRST_CONFIG)
+    if stack:
+        for name in sorted(STACK.keys() - workspace.repos.all().keys()):
+            workspace.repos.register(
+                Repo(name, "stack", f"stack/{name}", f"https://github.com/{STACK[name]}.git", None)
+            )
+        config = (workspace.root / CONFIG).read_bytes()
+        if all(not line.strip() or line.startswith(b"#") for line in config.splitlines()):
+            write_whole(workspace.root / CONFIG, config.rstrip() + b"\n" + _STACK_CONFIG)
     return workspace
 
 

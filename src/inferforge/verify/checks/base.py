@@ -13,6 +13,7 @@ from inferforge.progress import Progress
 from inferforge.tasks.contract import CheckSpec
 from inferforge.tasks.events import Decided
 from inferforge.verify.arms import Arm
+from inferforge.verify.code import Code
 from inferforge.verify.sample import Sample
 
 
@@ -25,6 +26,7 @@ class Setting(msgspec.Struct, frozen=True, kw_only=True):
     patience: float
     dataset: Callable[[str], bytes]  # by path, as it was when the Contract froze
     review: Callable[[], Decided]  # raises Waiting until a person has decided
+    code: Code | None = None  # if the Task has repos
 
 
 class Check:

@@ -2,16 +2,16 @@
 
 import json
 import os
-import time
 from contextlib import suppress
 
 from inferforge.engines.base import server_env
 from inferforge.guard.secrets import resolve
-from inferforge.launch.base import Spec
+from inferforge.launch.base import Spec, wait
 from inferforge.points.gates import NO_CELL
 from inferforge.points.units import seconds
 from inferforge.progress import Progress
 from inferforge.tasks.contract import Command
+from inferforge.verify import provenance
 from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check
 from inferforge.verify.sample import Sample
@@ -23,21 +23,24 @@ class CommandCheck(Check):
     spec: Command
 
     def run(self, arm: Arm, seed: int, progress: Progress) -> Sample:
+        spec, setting, run_id = self.spec, self.setting, f"check-{arm.name}-{os.urandom(4).hex()}"
         env = {name: resolve(value) for name, value in server_env(arm.point).items()} if arm.point else {}
-        env |= {"IFORGE_SEED": str(seed), "IFORGE_TASK_DIR": str(self.setting.folder)}
+        env |= {"IFORGE_SEED": str(seed), "IFORGE_TASK_DIR": str(setting.folder)}
         if arm.endpoint and arm.endpoint.api_key:
             env["OPENAI_API_KEY"] = arm.endpoint.api_key
-        line = self.spec.run.replace("{url}", arm.endpoint.url) if arm.endpoint else self.spec.run
-        spec = Spec(argv=["sh", "-c", line], cwd=str(self.setting.root), env=env, patience=self.setting.patience)
-        began, limit = time.monotonic(), seconds(self.spec.timeout)
-        run = self.setting.launcher.start(f"check-{arm.name}-{os.urandom(4).hex()}", spec)
-        try:
-            while not (ending := run.ending()) and (waited := time.monotonic() - began) < limit:
-                progress.status(f"{waited:.0f} s")
-                time.sleep(0.02)
-        finally:
-            run.stop()
+        line, cwd = spec.run.replace("{url}", arm.endpoint.url) if arm.endpoint else spec.run, setting.root
+        staged = setting.code and setting.code.stage_check(arm.name, arm.point, spec, progress)
+        if staged:
+            env = provenance.watching(staged, env, staged.folder / f".{run_id}")
+            line, cwd = (line, staged.folder / spec.repo) if spec.repo else (staged.redirect(line), cwd)
+        run = setting.launcher.start(
+            run_id, Spec(argv=["sh", "-c", line], cwd=str(cwd), env=env, patience=setting.patience)
+        )
+        ending = wait(run, progress, limit := seconds(spec.timeout))
         sample = Sample(detail={"command": line, "ending": ending, "output": run.output(2000)})
+        if setting.code and staged:
+            loaded = provenance.read(staged.folder / f".{run_id}")
+            sample.detail["ran"] = setting.code.audit(arm.name, staged, loaded, f"check `{spec.run.strip()[:60]}`")
         if not ending or ending.code != 0:
             what = ending or f"did not end within its timeout ({limit:g} s)"
             sample.failure = f"`{self.spec.run.strip()}` {what}.\n{run.output(LOG_LINES)[-3000:]}".strip()

@@ -1,0 +1,80 @@
+"""`iforge exec`, `build`, `reproduce` and `clean`."""
+
+from collections.abc import Iterator
+
+import click
+
+from inferforge.cli import terminal
+from inferforge.cli.common import Result, caller, command
+from inferforge.cli.task import ID
+from inferforge.cli.terminal import style, table
+from inferforge.cli.verdicts import verdict_lines
+from inferforge.ops import code
+from inferforge.tasks.verdict import EXIT_CODES
+
+
+@command(name="exec")
+@ID
+@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--repo", metavar="NAME", help="Run in this repo's worktree, and not in the Task's folder.")
+def exec_(task_id: str, argv: tuple[str, ...], repo: str | None) -> Result:
+    """Run a command on a Task's code, and record it. It exits as the command does."""
+    to_stderr = bool(click.get_current_context().params["as_json"])
+    record = code.execute(caller(), task_id, list(argv), repo, lambda text: click.echo(text, nl=False, err=to_stderr))
+    status = 1 if record.code is None else record.code if record.code >= 0 else 128 - record.code
+    return Result(record, list, status)
+
+
+@command()
+@click.argument("target", metavar="ID|REPO")
+def build(target: str) -> Result:
+    """Build both arms of a Task, or a repo's default branch. What is cached is not built again."""
+    found = code.build(caller(), target)
+    rows = [[b["arm"], b["repo"], b["commit"][:10], "cached" if b["cached"] else "built", str(b["out"])] for b in found]
+    return Result(found, lambda: table(rows) or ["Nothing to build: none of these repos has a build recipe."])
+
+
+@command()
+@ID
+@click.option("--cached", is_flag=True, help="Use cached builds, and do not build from scratch.")
+def reproduce(task_id: str, cached: bool) -> Result:
+    """Rebuild a Task's result from its records, and say whether it holds."""
+    from inferforge.ops import deliverable
+
+    before, after = deliverable.reproduce(caller(), task_id, cached=cached)
+    holds = before.verdict == after.verdict
+
+    def lines() -> Iterator[str]:
+        yield from (*verdict_lines(after), "")
+        yield from table(
+            [[when, style(v.verdict), terminal.one_line(v.why)] for when, v in (("then", before), ("now", after))]
+        )
+        if before.tool != after.tool:
+            yield f"{style('note')}: it was measured with {before.tool} then, and with {after.tool} now."
+        unsettled = after.verdict in ("inconclusive", "invalid")
+        yield style(
+            "The result holds." if holds else "This does not settle it." if unsettled else "The result does not hold.",
+            "bold",
+        )
+
+    value = {"holds": holds, "verdict": after.verdict, "gates": after.gates, "original": before, "reproduction": after}
+    return Result(value, lines, 0 if holds else EXIT_CODES[after.verdict] or 1)
+
+
+@command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--caches", is_flag=True, help="Delete every build and JIT cache, and not only the stale ones.")
+def clean(ids: tuple[str, ...], caches: bool) -> Result:
+    """Free the disk of finished Tasks, or of these. No commit or edit is lost."""
+    from inferforge.ops.clean import clean as operation
+
+    done = operation(caller(), ids, caches=caches)
+    rows = [
+        [each.what, f"kept: {terminal.one_line(each.kept)}" if each.kept else f"{each.bytes / 1e6:,.1f} MB"]
+        for each in done
+    ]
+    total = f"Freed {sum(each.bytes for each in done) / 1e6:,.1f} MB. `iforge task path ID` brings a worktree back."
+    refused = bool(ids) and any(each.kept for each in done)
+    return Result(
+        [each._asdict() for each in done], lambda: [*table(rows), total if done else "Nothing to clean."], int(refused)
+    )

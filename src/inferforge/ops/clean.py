@@ -1,0 +1,90 @@
+"""Freeing the disk. Nothing goes that cannot be made again from the records."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from inferforge.errors import ForgeError
+from inferforge.launch.local import LocalLauncher
+from inferforge.loop.driver import driving, take_snapshot
+from inferforge.ops.caller import Caller, operation
+from inferforge.ops.servers import deployments
+from inferforge.records.files import locked
+from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.workspace import code
+from inferforge.workspace.builds import use_lock
+from inferforge.workspace.checkout import remove
+from inferforge.workspace.root import Workspace
+
+STALE_DAYS = 14
+
+
+class Cleaned(NamedTuple):
+    what: str
+    bytes: int = 0
+    kept: str | None = None  # why it was left
+
+
+@operation("person")
+def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool) -> list[Cleaned]:
+    """Put away the Tasks in `ids`, or every finished one; and, with no ids, delete stale builds, or all `caches`."""
+    workspace, store = caller.workspace, caller.store
+    tasks = [store.load(task_id) for task_id in ids]
+    if not ids:
+        present = {path.name[:8] for place in ("work", "runs", "arms") for path in workspace.scratch.glob(f"{place}/*")}
+        rows = store.query(lambda index: index.rows())
+        tasks = [store.load(row.id) for row in rows if row.id in present and row.state not in (*UNFINISHED, "damaged")]
+    deployed = bool(deployments(caller))
+    done = [_clean_task(workspace, task, deployed=deployed) for task in tasks]
+    if caches or not ids:
+        done += _clean_caches(workspace, 0 if caches else STALE_DAYS * 86400, deployed=deployed)
+    return [each for each in done if each.bytes or each.kept]
+
+
+def _clean_task(workspace: Workspace, task: Task, *, deployed: bool) -> Cleaned:
+    what, runs = f"Task {task.id}", workspace.task_runs(task.id)
+    try:
+        with driving(workspace, task.id):
+            if pid := next(_working_in([workspace.task_folder(task.id) / name for name in task.commits]), None):
+                return Cleaned(what, kept=f"process {pid} is working in its worktree")
+            if any(run.ending() is None for place in (runs, runs / "exec") for run in LocalLauncher(place).runs()):
+                return Cleaned(what, kept=f"it has processes running: iforge stop {task.id}")
+            freed = code.park(workspace, take_snapshot(workspace, task))
+            staged = [
+                path for path in workspace.staging.glob(f"{task.id}*") if not (deployed and "-deploy-" in path.name)
+            ]
+            return Cleaned(what, freed + sum(map(_delete, [runs, *staged])))
+    except ForgeError as error:
+        return Cleaned(what, kept=error.message)
+
+
+def _clean_caches(workspace: Workspace, age: float, *, deployed: bool) -> Iterator[Cleaned]:
+    for folder in sorted(path for path in workspace.builds.glob("*") if path.is_dir()):
+        what = f"cache {folder.name}"
+        try:
+            with locked(use_lock(folder), wait=False):
+                if time.time() - use_lock(folder).stat().st_mtime >= age:
+                    if deployed or any(run.ending() is None for run in LocalLauncher(folder).runs()):
+                        raise BlockingIOError
+                    (folder / "done").unlink(missing_ok=True)  # so that half a build is never taken for a whole one
+                    yield Cleaned(what, _delete(folder))
+        except BlockingIOError:
+            yield from [Cleaned(what, kept="it may be in use")] * (not age)
+
+
+def _working_in(folders: list[Path]) -> Iterator[int]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if any(map(Path(process.cwd()).is_relative_to, folders)):
+                yield process.pid
+
+
+def _delete(folder: Path) -> int:
+    size = sum(Path(top, name).lstat().st_size for top, _, names in os.walk(folder) for name in names)
+    remove(folder)
+    return size

@@ -1,0 +1,152 @@
+"""A Task's code: its worktrees, its difference, its builds, and commands run in it."""
+
+import os
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.loop.driver import ensure_block, take_snapshot, wake
+from inferforge.ops.caller import Caller, operation
+from inferforge.points.schema import Point
+from inferforge.records.blobs import fingerprint
+from inferforge.tasks.contract import Commits
+from inferforge.tasks.events import Executed
+from inferforge.tasks.life import ANYONE, HARNESS
+from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.workspace import code
+
+MAX_OUTPUT = 16 << 20  # the end of a command's output that is kept
+
+
+def _started(caller: Caller, task_id: str) -> Task:
+    """A Task's code is pinned when it starts."""
+    task = caller.store.load(task_id)
+    return wake(caller.workspace, task) if task.contract.context.repos and not task.started else task
+
+
+def _present(caller: Caller, task: Task) -> Commits:
+    """The candidate's code: the worktrees while the Task is unfinished, and what it ended with after that."""
+    return code.snapshot(caller.workspace, task) if task.state in UNFINISHED else task.commits
+
+
+@operation(*ANYONE)
+def folder(caller: Caller, task_id: str) -> Path:
+    task = _started(caller, task_id)
+    code.ensure(caller.workspace, task)
+    return caller.workspace.task_folder(task.id)
+
+
+@operation(*ANYONE)
+def diff(caller: Caller, task_id: str) -> tuple[Task, list[dict[str, Any]], str]:
+    """The Task, each file that its candidate changes, and the patch."""
+    from inferforge.tasks.globs import matcher
+
+    task, files, patches = caller.store.load(task_id), [], []
+    allowed = matcher(task.contract.scope.paths)
+    for name, commit in _present(caller, task).items():
+        vault, base = caller.workspace.repos.vault(name), task.baseline_commits[name]
+        own = vault.changes(task.start[name], commit)
+        for path, (old, new) in vault.changes(base, commit).items():
+            change = "modified" if old and new else "added" if new else "deleted"
+            shown = os.fsencode(f"{name}/{path}").decode(errors="replace")
+            files.append({"path": shown, "change": change, "in_scope": path not in own or allowed(f"{name}/{path}")})
+        patches.append(vault.patch(base, commit, name))
+    return task, files, os.fsencode("\n".join(filter(None, patches))).decode(errors="replace")
+
+
+@operation("person", "agent")
+def build(caller: Caller, target: str) -> list[dict[str, Any]]:
+    """Build both arms of a Task, or the default branch of a repo, unless that is cached."""
+    from inferforge.config.forge import read_settings
+    from inferforge.engines.machine import toolchain
+    from inferforge.workspace.root import CONFIG
+    from inferforge.workspace.staging import Staged
+
+    workspace, repos = caller.workspace, caller.workspace.repos
+    arms: dict[str, tuple[Commits, Point | None]]
+    if target in (known := repos.all()):
+        recipes = read_settings(workspace.root / CONFIG, list(known)).repos
+        arms = {"default": ({target: repos.pin_base(repos.fetched(target, caller.progress), None)}, None)}
+    else:
+        task = _started(caller, target)
+        recipes = task.contract.recipes
+        arms = {
+            "candidate": (_present(caller, task), task.candidate),
+            "baseline": (task.baseline_commits, task.baseline),
+        }
+    found = []
+    for arm, (commits, point) in arms.items():
+        with ExitStack() as held:
+            staged = Staged.at(workspace, workspace.staging, commits, recipes)
+            for name, each in staged.built(toolchain(point, workspace.root), held, caller.progress).builds.items():
+                found.append(
+                    {"arm": arm, "repo": name, "commit": commits[name], "cached": not each.is_new, "out": each.out}
+                )
+    return found
+
+
+def staged_point(caller: Caller, task: Task) -> Point:
+    """The Task's candidate Point, made to launch a clean checkout of its code. That stays until `clean`."""
+    from inferforge.loop.goal import code_of
+    from inferforge.verify.sample import Stop
+
+    task = take_snapshot(caller.workspace, _started(caller, task.id))
+    arms = code_of(caller.workspace, task, task.commits, f"-deploy-{fingerprint(task.commits)}")
+    assert arms and task.candidate
+    try:
+        return arms.server_point("candidate", task.candidate, caller.progress)
+    except Stop as error:
+        raise ForgeError(error.reason) from None
+
+
+@operation("person", "agent")
+def execute(caller: Caller, task_id: str, argv: list[str], repo: str | None, show: Callable[[str], None]) -> Executed:
+    """Run a command in the Task's folder, with its worktrees' code first on the paths, and record it."""
+    from inferforge.engines.machine import toolchain
+    from inferforge.launch.base import Spec
+    from inferforge.launch.local import LocalLauncher
+    from inferforge.workspace.staging import Staged
+
+    workspace, task = caller.workspace, caller.store.load(task_id)
+    if repo and repo not in task.contract.context.repos:
+        raise BadInput(f'Task {task.id} has no repo "{repo}".', suggest(repo, task.contract.context.repos))
+    task = ensure_block(workspace, wake(workspace, task), "Work in the Task's folder")
+    if task.state != "running":
+        raise ForgeError(f"Task {task.id} is {task.state}, so no more work is recorded on it.", rule="T4")
+    top = folder(caller, task.id)
+    task, tools = take_snapshot(workspace, task), toolchain(task.candidate, workspace.root)
+    env = (
+        Staged.at(workspace, top, task.commits, task.contract.recipes)
+        .as_cached(tools)
+        .environment(tools.env_with_python)
+    )
+    spec = Spec(argv=argv, cwd=str(top / (repo or "")), env=env | {"PYTHONUNBUFFERED": "1"}, patience=0)
+    began, ending, offset = time.monotonic(), None, 0
+    run = LocalLauncher(workspace.task_runs(task.id) / "exec").start(os.urandom(4).hex(), spec)
+    try:
+        while not ending:
+            time.sleep(0.02)
+            ending = run.ending()
+            text, offset = run.output_from(offset)
+            show(text)
+    finally:
+        run.stop()
+        output = run.output_from(max(0, run.output_from(None)[1] - MAX_OUTPUT))[0]
+        blob, seconds = caller.store.journal.blobs.put(output.encode()), round(time.monotonic() - began, 3)
+        record = Executed(shlex.join(argv), repo or ".", task.commits, ending.code if ending else None, seconds, blob)
+        task = caller.store.append(task.id, HARNESS, record)
+    take_snapshot(workspace, task)
+    return task.blocks[-1].executions[-1]
+
+
+@operation(*ANYONE)
+def output_of(caller: Caller, task_id: str, number: int) -> str:
+    """What the Task's `number`-th recorded command printed."""
+    records = [record for block in caller.store.load(task_id).blocks for record in block.executions]
+    if number > len(records):
+        raise BadInput(f"the Task has {len(records)} recorded commands.", f"See them: iforge task show {task_id}")
+    return caller.store.journal.blobs.get(records[number - 1].output).decode()

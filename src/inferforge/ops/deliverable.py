@@ -1,0 +1,95 @@
+"""A Deliverable (T6): a result with all that it takes to get it again, and getting it again."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inferforge.errors import ForgeError
+from inferforge.loop import goal
+from inferforge.loop.driver import checkpoint, driving, next_step
+from inferforge.ops.caller import Caller, operation
+from inferforge.records.files import write_whole
+from inferforge.tasks.contract import Command
+from inferforge.tasks.events import Decided, Reproduced
+from inferforge.tasks.life import ANYONE, HARNESS
+from inferforge.tasks.state import Task
+from inferforge.tasks.verdict import Verdict
+from inferforge.verify.verification import Verification
+from inferforge.workspace.checkout import remove
+from inferforge.workspace.code import branch
+
+
+def _result(task: Task) -> Verdict:
+    """The last verdict that says something about its candidate."""
+    if found := next((verdict for verdict in reversed(task.verdicts) if verdict.verdict != "invalid"), None):
+        return found
+    raise ForgeError(f"Task {task.id} has no result yet.", next_step(task), rule="T6")
+
+
+@operation(*ANYONE)
+def deliverable(caller: Caller, task_id: str) -> dict[str, Any]:
+    task = caller.store.load(task_id)
+    result = _result(task)
+    evidence = msgspec.json.decode(caller.store.journal.blobs.get(result.evidence or ""))
+    launches = {launch["arm"]: launch for trial in reversed(evidence["trials"]) for launch in trial["launches"]}
+    checks = task.contract.verification
+    return {
+        "id": task.id,
+        "title": task.contract.title,
+        "state": task.state,
+        "summary": task.summary,
+        "contract": task.contract,
+        "contract_hash": task.contract_hash,
+        "result": result,
+        "branch": branch(task.id) if result.paths else None,
+        "machine": evidence["machine"],
+        "builds": evidence.get("builds", {}),
+        "launches": {arm: {key: launch.get(key) for key in ("launch", "reported")} for arm, launch in launches.items()},
+        "checks": {name: check.run for name, check in checks.items() if isinstance(check, Command)},
+        "commands": [record for block in task.blocks for record in block.executions],
+        "failed_attempts": [
+            {
+                "candidate": each.what,
+                "verdict": each.verdict,
+                "why": each.why,
+                "commits": each.commits.get("candidate", {}),
+            }
+            for each in task.verdicts
+            if each is not result and each.verdict != "pass"
+        ],
+        "reproductions": [each.verdict for each in task.reproductions],
+        "reproduce": f"iforge reproduce {task.id}",
+    }
+
+
+@operation("person", "agent")
+def reproduce(caller: Caller, task_id: str, *, cached: bool = False) -> tuple[Verdict, Verdict]:
+    """The Task's result, and a new verdict on the same commits and Points. The Task's state does not change."""
+    workspace, task = caller.workspace, caller.store.load(task_id)
+    before = _result(task)
+    commits = {name: before.commits["candidate"][name] for name in task.start}
+    workspace.staging.mkdir(parents=True, exist_ok=True)
+    with driving(workspace, task.id):
+        folder = Path(tempfile.mkdtemp(prefix=f"{task.id}-again-", dir=workspace.staging))
+        try:
+            for name, blob in before.artifacts.items():
+                write_whole(folder / "task" / name, workspace.store.journal.blobs.get(blob))
+            code = goal.code_of(workspace, task, commits, "-again", None if cached else folder / "builds")
+            unreviewed = Decided(before.subject, False, "nobody reviewed it")
+            setting = goal.setting_of(workspace, task, code, lambda: task.decisions.get(before.subject, unreviewed))
+            verification = Verification(
+                contract=task.contract,
+                baseline=before.baseline,
+                changes=before.changes,
+                imported=task.imported,
+                setting=msgspec.structs.replace(setting, folder=folder / "task"),
+                begin_confirmation=lambda: 1,  # one candidate, chosen beforehand
+                progress=caller.progress,
+            )
+            after = goal.run_and_keep(workspace, verification, before.subject, before.artifacts)
+        finally:
+            remove(folder)
+        checkpoint(workspace, caller.store.append(task.id, HARNESS, Reproduced(after)), caller.progress)
+    return before, after

@@ -1,0 +1,52 @@
+"""Freezing the code side of a Contract: each repo's base commit and recipe (W4)."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from inferforge.config.forge import read_settings
+from inferforge.errors import BadInput, placed, suggest
+from inferforge.guard.secrets import refuse_secrets
+from inferforge.points.dimensions import plain
+from inferforge.progress import Progress
+from inferforge.tasks.contract import Command, Commits, Contract
+from inferforge.tasks.globs import matcher
+from inferforge.workspace.checkout import in_parallel
+from inferforge.workspace.root import CONFIG, Workspace
+
+
+def pin_repos(contract: Contract, known: Commits, workspace: Workspace, progress: Progress) -> Contract:
+    """`known` holds the bases that it takes over from other Tasks, where it names none itself."""
+    names, repos = contract.context.repos, workspace.repos
+    if not names:
+        return contract
+    for number, name in enumerate(names):
+        with placed("context", "repos", number):
+            repos.get(name)
+    settings = read_settings(Path(os.path.relpath(workspace.root / CONFIG)), list(repos.all()))
+    recipes = {name: settings.repos[name] for name in names if name in settings.repos}
+    with placed("context", "repos"):
+        refuse_secrets(plain(recipes))
+
+    def pin(name: str) -> str:
+        with placed("context", "base", name):
+            return repos.pin_base(repos.fetched(name, progress), (known | contract.context.base).get(name))
+
+    base = dict(zip(names, in_parallel(pin, names), strict=True))
+    pinned = replace(contract, context=replace(contract.context, base=base), recipes=recipes)
+    if not contract.context.imports:  # an import may bring files that the base lacks
+        _check_paths(pinned, workspace)
+    return pinned
+
+
+def _check_paths(contract: Contract, workspace: Workspace) -> None:
+    """A misspelt pattern in `files` would leave the tests to the candidate."""
+    for name, check in contract.verification.items():
+        if isinstance(check, Command) and check.repo and check.files:
+            paths = workspace.repos.vault(check.repo).files(contract.context.base[check.repo])
+            for number, glob in enumerate(check.files):
+                if not any(map(matcher([glob]), paths)):
+                    tops = {f"{path.partition('/')[0]}/**" if "/" in path else path for path in paths}
+                    message = f'"{glob}" matches no file in {check.repo}.'
+                    raise BadInput(message, suggest(glob, sorted(tops)), at=("verification", name, "files", number))

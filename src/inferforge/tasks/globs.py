@@ -1,0 +1,23 @@
+"""Path patterns, as Scope, `files` and `inputs` use them."""
+
+import re
+from collections.abc import Callable, Iterable
+
+_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def tidy(glob: str) -> str:
+    return re.sub(r"^(\./)+|/+$", "", glob.strip())
+
+
+def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+    """`*` stays within a name, `**` crosses folders, and a pattern that matches a folder matches all in it."""
+
+    def translate(glob: str) -> str:
+        glob = re.sub(r"(\*\*/)+", "**/", re.sub(r"\*{3,}", "**", tidy(glob)))
+        return re.sub(r"\*\*/|\*\*|.", lambda part: _PARTS.get(part[0]) or re.escape(part[0]), glob, flags=re.DOTALL)
+
+    # A last `*` names what is in one folder, and not what is in the folders below it.
+    patterns = [translate(glob) + ("" if glob.endswith("*") else "(?:/.*)?") for glob in globs]
+    compiled = re.compile("|".join(patterns) or "(?!)", re.DOTALL)
+    return lambda path: bool(compiled.fullmatch(path))

@@ -1,0 +1,192 @@
+"""The code of both arms: staging it, keeping each check's own files as the baseline has them, and auditing it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from inferforge.engines.base import server_env
+from inferforge.engines.machine import toolchain
+from inferforge.points.schema import Point
+from inferforge.progress import Progress
+from inferforge.tasks import own_files
+from inferforge.tasks.contract import Command, Commits, Contract
+from inferforge.tasks.globs import matcher
+from inferforge.tasks.verdict import Ran
+from inferforge.verify import provenance
+from inferforge.verify.sample import ArmName, Stop
+from inferforge.workspace.builds import BuildFailed
+from inferforge.workspace.root import Workspace
+from inferforge.workspace.staging import Staged
+from inferforge.workspace.vault import SYMLINK, Change
+
+_SHOWN = 5
+
+
+def printable(path: str) -> str:
+    """A file's name may be any bytes, but a record is UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def some(names: Iterable[str]) -> str:
+    listed = list(map(printable, names))
+    return ", ".join(listed[:_SHOWN]) + (f" and {len(listed) - _SHOWN:,} more" if listed[_SHOWN:] else "")
+
+
+class Code:
+    def __init__(
+        self,
+        workspace: Workspace,
+        contract: Contract,
+        folder: Path,
+        start: Commits,
+        commits: dict[ArmName, Commits],
+        cache: Path | None = None,
+    ) -> None:
+        """Scope is checked against `start`. The arms are staged in `folder`, and built in `cache` if not the usual."""
+        self._workspace, self._contract, self._folder, self._start, self._cache = (
+            workspace,
+            contract,
+            folder,
+            start,
+            cache,
+        )
+        self.commits, self._vault = commits, workspace.repos.vault
+        self._staged: dict[str, Staged] = {}
+        self._held = ExitStack()
+        self.ran: dict[str, dict[str, Ran]] = {}
+        self.builds: dict[str, dict[str, object]] = {}  # what each was made with, by its key
+        self.notes: list[str] = []
+
+    @cached_property
+    def changes(self) -> dict[str, dict[str, Change]]:
+        """By repo, the paths in which the arms differ."""
+        return self._since(self.commits["baseline"])
+
+    @property
+    def changed_paths(self) -> list[str]:
+        return [printable(f"{name}/{path}") for name, paths in self.changes.items() for path in paths]
+
+    def nested_commits(self) -> dict[str, Commits]:
+        """Each arm's commits, with those of every submodule."""
+        return {
+            arm: {
+                f"{name}/{path}".rstrip("/"): c
+                for name, top in tops.items()
+                for path, c in self._vault(name).nested(top).items()
+            }
+            for arm, tops in self.commits.items()
+        }
+
+    def _since(self, old: Commits) -> dict[str, dict[str, Change]]:
+        return {name: self._vault(name).changes(old[name], new) for name, new in self.commits["candidate"].items()}
+
+    def check_scope(self) -> None:
+        own = self.changes if self._start == self.commits["baseline"] else self._since(self._start)
+        allowed = matcher(self._contract.scope.paths)
+        paths = [f"{name}/{path}" for name, changed in own.items() for path in changed]
+        if outside := [path for path in paths if not allowed(path)]:
+            scope = ", ".join(self._contract.scope.paths) or "no path"
+            raise Stop("invalid", f"{some(outside)} changed outside Scope, which allows {scope}.")
+        for check, spec in self._contract.verification.items():
+            if isinstance(spec, Command) and (scripts := own_files.changed_scripts(spec, self._contract, paths)):
+                hint = "Under files, the baseline's is run; named in scope.paths, the candidate's."
+                raise Stop("invalid", f"{some(scripts)} changed, and is what the check {check} runs. {hint}")
+
+    def release(self) -> None:
+        """Delete the checkouts. Whatever ran from them must have stopped."""
+        self._staged.clear()
+        self._held.close()
+
+    def stage(self, arm: ArmName, point: Point | None, progress: Progress, label: str = "") -> Staged:
+        label = label or arm
+        if label not in self._staged:
+            tools = toolchain(point, self._workspace.root)
+            staged = Staged.at(self._workspace, self._folder / label, self.commits[arm], self._contract.recipes)
+            try:
+                staged = staged.built(tools, self._held, progress, self._cache)
+            except BuildFailed as error:
+                if arm == "candidate":  # it is the candidate's fault only if the baseline builds
+                    self.stage("baseline", point, progress)
+                raise Stop.broken(arm, error) from None
+            staged.check_out(self._held)
+            self.builds |= {build.key: {"repo": name, **build.facts} for name, build in staged.builds.items()}
+            self._staged[label] = staged
+            if arm == "candidate":
+                self._check_links(staged)
+        return self._staged[label]
+
+    def _check_links(self, staged: Staged) -> None:
+        for name, changed in self.changes.items():
+            for path, (_, new) in changed.items():
+                top = staged.folder / name
+                if new and new.mode == SYMLINK and not Path(os.path.realpath(top / path)).is_relative_to(top):
+                    raise Stop(
+                        "invalid", f"{name}/{path} is a link out of its repo, to something that no commit holds."
+                    )
+
+    def stage_check(self, arm: ArmName, point: Point | None, spec: Command, progress: Progress) -> Staged:
+        """The arm's code for one command. The candidate's changes to the check's own files are undone in it."""
+        is_own = own_files.of_check(spec, self._contract)
+        undone = {
+            name: {p: old for p, (old, _) in paths.items() if is_own(name, p)} for name, paths in self.changes.items()
+        }
+        # A folder for each check, so that what one leaves behind reaches neither a server nor another check.
+        label = f"{arm}-{list(self._contract.verification.values()).index(spec)}"
+        is_new = label not in self._staged
+        staged = self.stage(arm, point, progress, label)
+        for name, entries in undone.items():
+            if entries and is_new and arm == "candidate":
+                staged.restore(name, entries)
+                paths = some(f"{name}/{path}" for path in entries)
+                self.notes.append(
+                    f"A check's own files come from the baseline, so it ran without the change to {paths}."
+                )
+        return staged
+
+    def server_point(self, arm: ArmName, point: Point, progress: Progress) -> Point:
+        """The Point, made to launch this arm's code."""
+        staged = self.stage(arm, point, progress)
+
+        def redirect(value: object) -> object:
+            return staged.redirect(value) if isinstance(value, str) else value
+
+        env = provenance.watching(staged, server_env(point), staged.folder / ".loaded")
+        env["IFORGE_COMMITS"] = " ".join(f"{name}={commit}" for name, commit in staged.commits.items())
+        role = point.roles["server"]
+        args = {flag: redirect(value) for flag, value in (point.runtime.args | role.args).items()}
+        command = point.runtime.command and staged.redirect(point.runtime.command)
+        return replace(
+            point,
+            runtime=replace(point.runtime, command=command, args=args, env={**env}),
+            topology=replace(point.topology, roles={"server": replace(role, args={}, env={})}),
+        )
+
+    def audit(self, arm: ArmName, staged: Staged, loaded: provenance.Loaded, what: str) -> dict[str, Ran]:
+        """What a process loaded. Raises Stop if that was not the arm's own code."""
+        if fault := provenance.foreign(staged, loaded):
+            raise Stop("invalid", f"The {arm}'s {what} {fault}", by="baseline")
+        return {name: provenance.account(staged, name, changed, loaded) for name, changed in self.changes.items()}
+
+    def audit_server(self, arm: ArmName, mapped: Iterable[Path]) -> None:
+        staged = self._staged[arm]
+        self.ran[arm] = self.audit(arm, staged, provenance.read(staged.folder / ".loaded", mapped), "server")
+
+    def check_effect(self, *, needed: bool) -> None:
+        """Raise Stop if the candidate's server ran none of the Task's code or, if `needed`, of its change."""
+        ran, changed = self.ran.get("candidate"), {name: paths for name, paths in self.changes.items() if paths}
+        if not ran or not changed:
+            return
+        staged = self._staged["candidate"]
+        idle = [name for name, paths in changed.items() if not provenance.took_effect(staged, name, ran[name], paths)]
+        paths = some(f"{name}/{path}" for name in idle for path in changed[name])
+        if not any(each.from_checkout or each.from_build for each in ran.values()):
+            hint = "Give their pythonpath or build in forge.yaml, and supersede the Task."
+            raise Stop("invalid", f"The candidate's server loaded no file of the Task's repos. {hint}", by="baseline")
+        if needed and len(idle) == len(changed):
+            raise Stop("invalid", f"The candidate's server never loaded {paths}, so both arms ran the same code.")
+        self.notes = [note for note in self.notes if not note.startswith("The server never")]
+        self.notes += [f"The server never loaded {paths}."] if idle else []
