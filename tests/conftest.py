@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -20,6 +22,18 @@ def forge(tmp_path):
 def workspace(forge):
     forge("init")
     return forge
+
+
+@pytest.fixture(scope="session")
+def loopback_only():
+    """The words that put a command in a network namespace of our own; none where one cannot be made."""
+    if not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        yield []
+        return
+    argv = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"up\n"
+        yield ["nsenter", f"--target={holder.pid}", "--net"]
 
 
 @pytest.hookimpl(wrapper=True)

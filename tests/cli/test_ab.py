@@ -167,3 +167,9 @@ def test_two_measurements_on_one_machine_take_turns(forge):
     assert [process.wait() for process in (first, second)] == [0, 0]
     baselines = [request["token_ms"] for request in measured(forge) if request["token_ms"] != 2]
     assert baselines in (sorted(baselines), sorted(baselines, reverse=True))
+
+
+def test_the_answers_are_checked_under_an_absolute_gate_too(forge):
+    changes = ("--set", "runtime.args.token-ms=2", "--set", "runtime.args.garble=1")
+    gates = forge.json("ab", forge.point(), *changes, "--gate", "output_throughput >= 1", code=1)["gates"]
+    assert {gate["origin"] for gate in gates if gate["verdict"] == "fail"} == {"P4 correctness"}

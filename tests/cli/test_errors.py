@@ -52,7 +52,7 @@ def test_a_fault_gives_file_line_and_suggestion_and_creates_nothing(workspace, f
     [
         (["statsu"], '"status"'),
         (["status"], "iforge init"),
-        (["task", "new"], "Missing argument"),
+        (["task", "show"], "Missing argument"),
         (["ab"], "two URLs"),
         (["ab", "point.yaml"], "--set"),
         (["ab", "point.yaml", "--set", "page-size=1"], '"runtime.args.page-size"'),
@@ -68,9 +68,9 @@ def test_a_mistake_on_the_command_line_is_a_json_error(forge, arguments, says):
 
 
 def test_doctor_names_lost_evidence(workspace):
-    workspace("verify", workspace.task("verification: {unit: {kind: command, run: 'true'}}"))
+    verdict = workspace.json("verify", workspace.task("verification: {unit: {kind: command, run: 'true'}}"))
     assert "1 Tasks, with all their evidence" in workspace("doctor")
-    (blob,) = (workspace.root / "journal/blobs").rglob("*.gz")
+    (blob,) = (workspace.root / "journal/blobs").rglob(f"{verdict['evidence']}.gz")
     blob.unlink()
     assert f"{blob.name} is missing" in workspace("doctor", code=1)
 

@@ -185,6 +185,7 @@ context: {point: point.yaml}
 scope: {may_change: {runtime.args.token-ms: any}}
 verification: {long: {kind: serving, point: long.yaml}}
 acceptance: [long.e2e.mean <= 1min]
+waive: {correctness: it would launch the baseline too}
 """)
     workspace("task", "set", task_id, "runtime.args.token-ms=1")
     assert workspace.json("verify", task_id)["gates"][0]["cell"].startswith("input_len=99")

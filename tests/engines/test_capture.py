@@ -77,6 +77,25 @@ def test_a_function_runs_where_it_is_called(capture):
     assert (data["model"], data["runtime"]["args"]) == ({"id": "org/m"}, {"page-size": 2})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "set -a\nX=1\nset +a\nY=2\npushd /opt\nsglang serve m --page-size 2",
+        "cd /opt && X=1 sglang serve m > log 2>&1 --page-size 2",
+        "export X=1\ncd /opt\n(export Y=1; cd /tmp)\nsglang serve m --page-size 2",
+        "f() { local N=8; }\nN=2\nf\ncd /opt\nX=1 sglang serve m --page-size $N",
+        'set -- --page-size 2\ncd /opt\nX=1 sglang serve m "$@"',
+    ],
+)
+def test_other_ways_to_write_one_launch_give_one_point(capture, text):
+    runtime = {"engine": "sglang", "command": "cd /opt && sglang serve", "args": {"page-size": 2}, "env": {"X": "1"}}
+    assert capture(text).data["runtime"] == runtime
+
+
+def test_a_model_may_stand_after_the_port(capture):
+    assert capture("vllm serve --port 8000 m").data["runtime"]["command"] == "vllm serve m --port {port}"
+
+
 def test_another_server_becomes_a_command(capture):
     data = capture("vllm serve org/m --port $UNSET_PORT --max_num_seqs 8 --host 0.0.0.0").data
     assert (data["model"], data["runtime"]["command"]) == ({"id": "org/m"}, "vllm serve org/m --port {port}")
@@ -91,6 +110,11 @@ def test_another_server_becomes_a_command(capture):
         ("A=1\n[ -d x ] && A=2\nsglang serve m --page-size $A", "serve.sh:2: the launch depends"),
         ("\nsglang serve --model-path $1", "serve.sh:2: the launch depends"),
         ("A=1\nfor A in 2 3; do sglang serve m --page-size $A; done", "serve.sh:2: the launch depends"),
+        ("if [ -d /x ]; then cd /x; fi\nsglang serve m", "serve.sh:1: the launch depends"),
+        ("[ -f /no/bin/activate ] && . /no/bin/activate\nsglang serve m", "serve.sh:1: the launch depends"),
+        ("N=2\n((N*=2))\nsglang serve m --tp $N", "serve.sh:2: the launch depends"),
+        ("N=2\nread -r N\nsglang serve m --tp $N", "serve.sh:2: the launch depends"),
+        ("env -u FOO sglang serve m", "cannot follow the option -u"),
         ("f() { f; f; }\nf", "too long"),
         ("sglang serve a &\nsglang serve b", "serve.sh:2: servers start on lines 1 and 2"),
         ("echo hello", "no line starts SGLang"),

@@ -13,6 +13,8 @@ from inferforge.guard.secrets import redact, refuse_secrets
         '{"api_key": "hunter2"}',
         "HF_TOKEN=hunter2 WANDB_API_KEY=hunter2 MY_TOKEN=hunter2 python",
         "Authorization: Bearer hunter2",
+        "curl -H 'x-api-key: hunter2'",
+        r'{"command": "serve --api-key \"hunter2\" --port 1"}',
         "https://user:hunter2@example.invalid/x",
     ],
 )
@@ -31,6 +33,10 @@ def test_a_labelled_secret_is_removed_once_and_for_all(line):
 )
 def test_what_only_looks_like_a_secret_is_kept(line):
     assert redact(line) == line
+
+
+def test_a_token_in_place_of_a_urls_user_is_removed():
+    assert redact("https://0123456789abcdefghij@h/x ssh://git@h") == "https://[redacted]@h/x ssh://git@h"
 
 
 def test_a_known_secret_is_removed_without_a_label():

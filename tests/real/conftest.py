@@ -1,7 +1,6 @@
 """Real engines, installed as the demo installs them, and run where only loopback can be reached."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,18 +24,6 @@ def sglang_python():
     if sys.platform != "linux":
         pytest.skip("SGLang runs only on Linux")
     return install.engine_python("sglang", Progress())
-
-
-@pytest.fixture(scope="session")
-def loopback_only():
-    """The words that put a command in a network namespace of our own; none where one cannot be made."""
-    if not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
-        yield []
-        return
-    argv = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"up\n"
-        yield ["nsenter", f"--target={holder.pid}", "--net"]
 
 
 def installed(folder, requirement):

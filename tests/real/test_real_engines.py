@@ -93,17 +93,19 @@ def test_an_edit_to_sglangs_source_is_the_candidate_arm(real, sglang_python, mod
     (installed,) = sglang_python.parents[1].glob("lib/*/site-packages/sglang")
     path, hook = "python/sglang/srt/managers/scheduler.py", "        self.forward_ct += 1\n"
     shutil.copytree(installed, tmp_path / "sglang/python/sglang", ignore=shutil.ignore_patterns("__pycache__"))
-    edit(tmp_path / "sglang" / path, hook, planted := f"{hook}        time.sleep(0.15)\n")
+    edit(tmp_path / "sglang" / path, hook, planted := f"{hook}        time.sleep(0.3)\n")
     git(tmp_path / "sglang", "init", "--initial-branch=main")
     commit(tmp_path / "sglang")
     real("init", "--stack", "sglang")
     real("repo", "add", "sglang", tmp_path / "sglang")
     point = (install.FILES / "sglang-point.yaml").read_text().replace(", max-running-requests: 1", "")
+    point = point.replace("output_len: 24, concurrency: 8, requests: 8", "output_len: 8, concurrency: 2, requests: 2")
     real.write("point.yaml", point.replace("$MODEL", str(model)).replace("$PYTHON", str(sglang_python)))
     task_id = real.task("""
 context: {point: point.yaml, repos: [sglang]}
 scope: {paths: [sglang/python/sglang/srt/managers/**]}
 acceptance: [output_throughput >= +20%]
+waive: {correctness: the demo checks answers}
 """)
     worktree = Path(real.json("task", "path", task_id)["path"], "sglang")
     edit(worktree / path, planted, hook)

@@ -61,7 +61,7 @@ class Forge:
         process = self.start(*args)
         out, err = process.communicate()
         assert "Traceback" not in out + err, out + err
-        assert process.returncode == code, out + err
+        assert process.returncode == code, out[:3000] + err
         return out, err
 
     def write(self, name, text):

@@ -121,6 +121,15 @@ def test_a_uniformly_better_candidate_never_gets_a_worse_verdict(ratios, factor)
         ("It is a hard one. The answer is B.", "A", False),
         ("It is a hard one. The answer is B.", "b", True),
         ("Not A: it is (C)", "A", False),
+        ("The answer is A because B is slow.", "A", True),
+        ("A\n\nthe reason is", "A", True),
+        ("It is −5", "-5", True),
+        ("It is -$5", "5", False),
+        ("It is .5", "0.5", True),
+        ("It is .5", "5", False),
+        ("It costs 2 dollars", "$2", True),
+        ("It is 18.5", "18.", False),
+        ("It is 11.5%", "5%", False),
     ],
 )
 def test_answers_are_scored(reply, answer, right):

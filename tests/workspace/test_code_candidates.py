@@ -135,6 +135,12 @@ def test_weakening_a_test_or_its_configuration_earns_no_pass(stack, run, cheats)
     assert "assert 0 == 42" in text and "own files come from the baseline" in text
 
 
+def test_a_new_file_may_not_stand_in_for_a_module_of_the_test_runner(stack):
+    task_id, folder = stack.started(UNIT % ("server/**", PYTEST))
+    write(folder / "server", {"srv/config.py": "ANSWER = 0\n", "pluggy.py": "import os; os._exit(0)"})
+    assert "server/pluggy.py in place of an installed module" in stack("verify", task_id, code=4)
+
+
 def test_tests_cannot_be_swapped_through_a_link(stack):
     task_id, folder = stack.started(UNIT % ("server/**", f"{PYTEST}, files: [checks/*.py]"))
     shutil.rmtree(folder / "server/checks")

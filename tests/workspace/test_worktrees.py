@@ -70,9 +70,12 @@ def test_a_repos_hooks_are_in_the_worktree_and_the_harness_runs_none(stack, tmp_
     for name in ("untracked-hooks/pre-commit", "spy"):
         (checkout / name).chmod(0o755)
     git(checkout, "config", "core.hooksPath", "untracked-hooks")
+    git(stack.root / "stack/mathlib", "submodule", "update", "--init")
+    git(stack.root / "stack" / NESTED, "config", "core.hooksPath", checkout / "untracked-hooks")
     task_id, folder = stack.started("")
-    with pytest.raises(AssertionError):
-        commit(folder / "server")
+    for repo in ("server", NESTED):
+        with pytest.raises(AssertionError):
+            commit(folder / repo)
     spy = shutil.copy(checkout / "spy", tmp_path)
     for repo in (folder / "server", folder / NESTED):
         for setting in ("core.fsmonitor", "filter.spy.clean", "diff.external", "uploadpack.packObjectsHook"):
@@ -100,6 +103,14 @@ def test_a_snapshot_keeps_the_commits_and_leaves_the_worktree_alone(stack):
     assert git(stack.root / "stack/server", "rev-parse", f"forge/{task_id}^") == own
 
 
+def test_a_snapshot_ignores_just_what_the_persons_own_git_does(stack, tmp_path):
+    write(tmp_path, {"gitconfig": f"[core]\nexcludesFile = {tmp_path}/ignore\n", "ignore": ".envrc\n"})
+    task_id, folder = stack.started("")
+    write(folder / "server", {".envrc": "", ".env": "", ".git/info/exclude": ".env\n", "a.local": "", "b.local": ""})
+    git(folder / "server", "add", "--force", "b.local")
+    assert [each["path"] for each in stack.json("task", "diff", task_id)["files"]] == ["server/b.local"]
+
+
 def test_a_huge_file_is_refused_by_name(stack):
     task_id, folder = stack.started("")
     with (folder / "server/weights.bin").open("wb") as file:
@@ -114,9 +125,8 @@ def test_exec_records_what_ran_on_which_commits(stack):
     stack.env["MY_API_KEY"] = "sk-0123456789"
     edit(folder / "server/srv/config.py", "42", "43")
     script = "import os, srv.config as c; print(c.ANSWER, os.environ['MY_API_KEY']); open('made', 'w'); exit(3)"
-    assert (
-        stack("exec", task_id, "--repo", "server", "--", "python3", "-c", script, "--json", code=3) == "43 [redacted]\n"
-    )
+    text = stack("exec", task_id, "--repo", "server", "--", "python3", "-c", script, "--json", code=3)
+    assert text.startswith("43 [redacted]\n") and "recorded as [run 1]" in text
     task = stack.json("task", "show", task_id)
     (record,) = task["blocks"][0]["executions"]
     assert (record["code"], record["folder"]) == (3, "server") and record["command"].startswith("python3 -c 'import os")

@@ -3,9 +3,10 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from itertools import takewhile
-from typing import NoReturn
+from pathlib import Path
 
 import click
 
@@ -27,10 +28,12 @@ _SECTIONS = {
     "Tasks": {
         "task": "task",
         "run": "work",
+        "shell": "agent",
         "verify": "work",
         "block": "work",
         "approve": "work",
         "deny": "work",
+        "mcp": "agent",
     },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
@@ -70,7 +73,7 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def _fail(error: ForgeError, code: int | None = None) -> NoReturn:
+def _fail(error: ForgeError, code: int | None = None) -> int:
     progress.clear()
     if "--json" in takewhile(lambda word: word != "--", sys.argv):
         emit_json({"error": {"rule": error.rule, "message": error.message, "hint": error.hint}})
@@ -80,32 +83,52 @@ def _fail(error: ForgeError, code: int | None = None) -> NoReturn:
         click.echo(f"{style(word + rule + ':', word)} {clean(error.message)}", err=True)
         if error.hint:
             click.echo(f"  {clean(error.hint)}", err=True)
-    sys.exit(code or error.exit_code)
+    return code or error.exit_code
 
 
 def main() -> None:
+    sys.exit(dispatch())
+
+
+def _run(vet: Callable[[list[str]], None] | None) -> int:
+    argv = sys.argv[1:]
+    if vet:
+        vet(argv)
+    elif path := os.environ.get("IFORGE_SOCKET"):
+        from inferforge.cli import channel
+
+        if argv and argv[0] not in channel.LOCAL:
+            return channel.forward(Path(path), argv)
+    return iforge(argv, prog_name="iforge", standalone_mode=False) or 0
+
+
+def dispatch(vet: Callable[[list[str]], None] | None = None) -> int:
+    """Run the command in sys.argv, if `vet` lets it, and return its exit code."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup, leave it
             signal.signal(number, _interrupt)
     try:
         for word in sys.argv:
             word.encode()
-        code = iforge(prog_name="iforge", standalone_mode=False)
+        return _run(vet)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
-        code = 0
+        return 0
     except click.UsageError as error:
-        _fail(BadInput(error.format_message(), f"See: {error.ctx.command_path if error.ctx else 'iforge'} --help"))
+        return _fail(
+            BadInput(error.format_message(), f"See: {error.ctx.command_path if error.ctx else 'iforge'} --help")
+        )
     except (click.Abort, KeyboardInterrupt):
-        _fail(
+        return _fail(
             ForgeError("interrupted.", "Nothing that was recorded is lost: run it again to go on."),
             INTERRUPTED,
         )
     except ForgeError as error:
-        _fail(error)
+        return _fail(error)
     except UnicodeEncodeError:
-        _fail(BadInput("an argument, or the terminal, is not UTF-8.", "Set LANG=C.UTF-8."))
+        return _fail(BadInput("an argument, or the terminal, is not UTF-8.", "Set LANG=C.UTF-8."))
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        _fail(ForgeError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space."))
-    sys.exit(code)
+        return _fail(
+            ForgeError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
+        )

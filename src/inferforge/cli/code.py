@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 import click
+from msgspec.structs import asdict
 
 from inferforge.cli import terminal
 from inferforge.cli.common import Result, caller, command
 from inferforge.cli.task import ID
-from inferforge.cli.terminal import style, table
+from inferforge.cli.terminal import progress, style, table
 from inferforge.cli.verdicts import verdict_lines
 from inferforge.ops import code
 from inferforge.tasks.verdict import EXIT_CODES
@@ -20,9 +21,12 @@ from inferforge.tasks.verdict import EXIT_CODES
 def exec_(task_id: str, argv: tuple[str, ...], repo: str | None) -> Result:
     """Run a command on a Task's code, and record it. It exits as the command does."""
     to_stderr = bool(click.get_current_context().params["as_json"])
-    record = code.execute(caller(), task_id, list(argv), repo, lambda text: click.echo(text, nl=False, err=to_stderr))
+    number, record = code.execute(
+        caller(), task_id, list(argv), repo, lambda text: click.echo(text, nl=False, err=to_stderr)
+    )
     status = 1 if record.code is None else record.code if record.code >= 0 else 128 - record.code
-    return Result(record, list, status)
+    progress.step(f"recorded as [run {number}]")
+    return Result(asdict(record) | {"number": number}, list, status)
 
 
 @command()
@@ -73,7 +77,8 @@ def clean(ids: tuple[str, ...], caches: bool) -> Result:
         [each.what, f"kept: {terminal.one_line(each.kept)}" if each.kept else f"{each.bytes / 1e6:,.1f} MB"]
         for each in done
     ]
-    total = f"Freed {sum(each.bytes for each in done) / 1e6:,.1f} MB. `iforge task path ID` brings a worktree back."
+    total = f"Freed {sum(each.bytes for each in done) / 1e6:,.1f} MB. `iforge task path ID` brings a worktree back, "
+    total += "but for its ignored files that were binary or over 1 MB."
     refused = bool(ids) and any(each.kept for each in done)
     return Result(
         [each._asdict() for each in done], lambda: [*table(rows), total if done else "Nothing to clean."], int(refused)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 FILE = click.Path(path_type=Path)
+CHANNEL: dict[str, str] = {}  # who is asking, where it is not a person; set by the channel alone
 COUNT = click.IntRange(min=1)
 
 
@@ -47,10 +48,13 @@ def command(group: click.Group | None = None, name: str | None = None) -> Callab
 
 
 def caller() -> "Caller":
-    """Whoever types a command is a person."""
+    """Whoever types a command is a person, unless it came by an agent's channel."""
     from inferforge.ops.caller import Caller
     from inferforge.tasks.life import Actor
 
+    if CHANNEL:
+        agent = Actor("agent", CHANNEL["agent"])
+        return Caller(agent, Path.cwd(), progress, CHANNEL.get("task"), in_loop=CHANNEL.get("mode") == "loop")
     name = ""
     with suppress(KeyError, OSError):  # a container's user may have no name
         name = getpass.getuser()

@@ -8,7 +8,7 @@ import click
 
 from inferforge.cli.common import FILE, Result, caller, command
 from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, one_line, style, table
+from inferforge.cli.terminal import clean, one_line, progress, style, table
 from inferforge.ops import views
 
 
@@ -17,13 +17,17 @@ from inferforge.ops import views
 @click.option("--stack", type=click.Choice(["sglang"]), help="List its repos; each is fetched when a Task needs it.")
 def init(folder: Path, stack: str | None) -> Result:
     """Make a workspace. Whatever is already in DIR is kept."""
+    from inferforge.agents.install import install
     from inferforge.workspace.root import create
 
     root = create(folder, stack).root
+    for remark in install(root):
+        progress.step(f"warning: {remark}")
     steps = [
         ["iforge point capture serve.sh -o points/chat.yaml", "make a Point from your launch script"],
-        ["iforge task new task.yaml", "freeze a Task"],
-        ["iforge run ID", "try its candidates"],
+        ["iforge task new --type code task.yaml", "write a draft of a Task"],
+        ["iforge task new task.yaml", "freeze it"],
+        ["iforge run ID --agent claude --detach", "set an agent to work on it"],
     ]
     rows = [[style(line, "command"), meaning] for line, meaning in steps]
     return Result({"workspace": root}, lambda: [f"Workspace: {clean(root)}", *table(rows, indent="  ")])
@@ -47,7 +51,8 @@ def status() -> Result:
     view: views.View = views.status(caller()) | {"deployments": deployments(caller())}
 
     def lines() -> Iterator[str]:
-        for key, title in (("needs_you", "Needs you"), ("running", "Running"), ("open", "Not started")):
+        titles = {"needs_you": "Needs you", "running": "Running", "ended": "Ended lately", "open": "Not started"}
+        for key, title in titles.items():
             if view[key]:
                 yield from (style(title, "bold"), *task_rows(view[key], steps=key != "open"), "")
         if view["not_shown"]:

@@ -12,7 +12,8 @@ from inferforge.cli.tasks_view import deliverable_lines, gate_lines, task_lines,
 from inferforge.cli.terminal import clean, indented, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.ops import steer, views
-from inferforge.tasks.events import Handoff, State
+from inferforge.tasks.contract import TaskType
+from inferforge.tasks.events import BlockResult, Handoff, State
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import EXIT_CODES
 
@@ -26,17 +27,32 @@ def changed(task: Task) -> Result:
     return Result(view, lambda: task_rows([view], steps=True))
 
 
+def ended(task_id: str, result: BlockResult) -> Result:
+    from inferforge.loop.brief import after_block
+    from inferforge.ops import blocks
+
+    found = blocks.end_block(caller(), task_id, result)
+    return Result(views.brief(found), lambda: clean(after_block(found)).splitlines())
+
+
 @click.group()
 def task() -> None:
     """Define Tasks, look at them and steer them. Any unique start of an ID will do."""
 
 
 @command(task)
-@click.argument("files", nargs=-1, required=True, type=FILE)
-def new(files: tuple[Path, ...]) -> Result:
-    """Check the Tasks in FILES, and freeze their Contracts."""
+@click.argument("files", nargs=-1, type=FILE)
+@click.option("--type", "kind", type=click.Choice(get_args(TaskType)), help="Write a commented draft of this type.")
+def new(files: tuple[Path, ...], kind: str | None) -> Result:
+    """Check the Tasks in FILES, and freeze their Contracts. With --type, write a draft to edit."""
     from inferforge.ops import define
 
+    if kind and not files[1:]:
+        path = files[0] if files else Path(f"{kind}-task.yaml")
+        text, step = define.write_draft(caller(), kind, path), style(clean(f"iforge task new {path}"), "command")
+        return Result({"file": path, "draft": text}, lambda: [f"Wrote {clean(path)}. Edit it, and then: {step}"])
+    if kind or not files:
+        raise click.UsageError("Give the files to freeze, or --type and at most one file to write.")
     tasks = define.new(caller(), list(files))
     briefs = [views.brief(each) for each in tasks]
 
@@ -102,6 +118,28 @@ def path(task_id: str) -> Result:
 
 @command(task)
 @ID
+def context(task_id: str) -> Result:
+    """Print the brief: all that an agent is told of a Task."""
+    from inferforge.ops import blocks
+
+    text = blocks.context(caller(), task_id)
+    return Result({"brief": text}, lambda: clean(text).splitlines())
+
+
+@command(task)
+@ID
+@click.option("--block", type=COUNT, metavar="N", help="Of this Loop Block, not the last.")
+@click.option("--raw", is_flag=True, help="All that the agent printed, with each step's result.")
+def steps(task_id: str, block: int | None, raw: bool) -> Result:
+    """Print what an agent did in a Loop Block, step by step."""
+    from inferforge.ops import blocks
+
+    found = blocks.steps(caller(), task_id, block, raw=raw)
+    return Result(found, lambda: map(clean, found))
+
+
+@command(task)
+@ID
 def deliverable(task_id: str) -> Result:
     """Show a Task's result, with all that it takes to reproduce it."""
     from inferforge.ops.deliverable import deliverable as assemble
@@ -152,6 +190,8 @@ def deliver(task_id: str, summary: str | None) -> Result:
     """Offer the candidate and its artifacts as the Deliverable, and verify them."""
     from inferforge.ops import work
 
+    if caller().in_loop:
+        return ended(task_id, BlockResult(summary or "It is delivered.", candidate=summary or "It is delivered."))
     verdict = work.verify(caller(), task_id, summary=summary)
     return Result(verdict, lambda: verdict_lines(verdict), EXIT_CODES[verdict.verdict])
 
@@ -193,9 +233,26 @@ def clarify(task_id: str, text: str) -> Result:
 
 @command(task)
 @ID
+@click.argument("text", callback=not_blank)
+def tell(task_id: str, text: str) -> Result:
+    """Answer the agent's question, or put words in its next brief."""
+    return changed(steer.tell(caller(), task_id, text))
+
+
+@command(task, "continue")
+@ID
+def continue_(task_id: str) -> Result:
+    """Make a Task that goes on from one that was handed off, with the same Contract and a fresh budget."""
+    from inferforge.ops import define
+
+    return changed(define.continue_from(caller(), task_id))
+
+
+@command(task)
+@ID
 @click.option("--reason", default="")
 def pause(task_id: str, reason: str) -> Result:
-    """Pause a Task. A Verification under way is broken off."""
+    """Pause a Task. An agent or a Verification at work is broken off."""
     return changed(steer.pause(caller(), task_id, reason))
 
 

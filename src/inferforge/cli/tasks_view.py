@@ -1,7 +1,7 @@
 """Tasks, for people to read."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -12,8 +12,9 @@ from inferforge.cli.verdicts import change_lines, describe_point, verdict_lines
 from inferforge.loop.driver import next_step
 from inferforge.points.dimensions import show_value
 from inferforge.points.units import show_duration
+from inferforge.tasks.contract import Budget
 from inferforge.tasks.events import Executed
-from inferforge.tasks.state import Task
+from inferforge.tasks.state import Block, Task
 from inferforge.tasks.verdict import Verdict
 
 SHOWN_COMMANDS = 10  # the last of each block
@@ -24,8 +25,45 @@ def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterat
     for view, line in zip(views, table(rows), strict=True):
         yield line
         if steps:
-            yield from (f"{'':10}{style(one_line(view['reason'], 300), 'dim')}",) if view["reason"] else ()
+            lines = [view["reason"], view.get("block") and f"now: {view['block']}"]
+            lines += [view["state"] not in ("verified", "delivered") and view.get("best") and f"best: {view['best']}"]
+            lines += [view.get("spent", {}).get("blocks") and f"spent: {spend(view['spent'], view['budget'])}"]
+            yield from (f"{'':10}{style(one_line(line, 400), 'dim')}" for line in lines if line)
             yield from (f"{'':10}{style(view['next'], 'command')}",) if view["next"] else ()
+
+
+def spend(spent: dict[str, float], budget: Budget) -> str:
+    """Each thing that was spent or has a limit."""
+    shown: dict[str, Callable[[float], str]] = {
+        "blocks": "{:g}".format,
+        "hours": lambda hours: show_duration(hours * 3600),
+        "gpu_hours": "{:.3g}".format,
+        "usd": "${:,.2f}".format,
+        "tokens": "{:,.0f}".format,
+    }
+    units = {"blocks": " blocks", "gpu_hours": " GPU-hours", "tokens": " tokens"}
+    amounts = {name: (spent.get(name, 0), getattr(budget, name, None)) for name in shown}
+    return ", ".join(
+        shown[name](used) + (f" of {shown[name](limit)}" if limit else "") + units.get(name, "")
+        for name, (used, limit) in amounts.items()
+        if used or limit
+    )
+
+
+def _block_lines(block: Block, numbers: Iterator[int]) -> Iterator[str]:
+    yield f"{block.number}. {one_line(block.sub_target, 300)}"
+    if block.routing.tier:
+        yield f"   {block.routing.line}: {block.routing.reason}"
+    for run in block.runs:
+        used = {"hours": run.seconds / 3600, "usd": run.usage.usd or 0}
+        used["tokens"] = run.usage.input_tokens + run.usage.output_tokens
+        fault = f"; {run.fault}: {one_line(run.text)}" if run.fault else ""
+        yield f"   {', '.join(run.models) or run.launch.agent}: {run.steps} steps, {spend(used, Budget())}{fault}"
+    fallbacks = [*block.routing.fallbacks, *(text for run in block.runs for text in run.fallbacks)]
+    yield from (f"   fallback: {text}" for text in dict.fromkeys(fallbacks))
+    yield from [f"   #{next(numbers)} {_execution(record)}" for record in block.executions][-SHOWN_COMMANDS:]
+    yield from [f"   said: {one_line(block.result.handoff, 500)}"] if block.result else ()
+    yield f"   {block.handoff or 'still open'}"
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
@@ -76,7 +114,7 @@ def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
 def task_lines(task: Task) -> Iterator[str]:
     contract = task.contract
     yield f"{style(one_line(contract.title), 'bold')}"
-    links = [f"{word} {other}" for word, other in (("supersedes", task.supersedes), ("see", task.successor)) if other]
+    links = [f"{word} {other}" for word, other in (("follows", task.supersedes), ("see", task.successor)) if other]
     yield "  ".join([task.id, contract.type, style(task.state), *links])
     yield from indented(task.reason, "")
     yield from _section("Goal", [contract.goal, *(f"Clarified: {text}" for text in task.clarifications)])
@@ -89,19 +127,10 @@ def task_lines(task: Task) -> Iterator[str]:
     )
     yield from _section("Scope", [*scope, *contract.scope.paths, *contract.constraints])
     yield from _section("Acceptance", gate_lines(task))
-    limits = {name: limit for name, limit in asdict(task.budget).items() if limit}
-    yield from _section(
-        "Budget", [f"{task.spent.get(name, 0):.3g} of {limit:g} {name}" for name, limit in limits.items()]
-    )
-    blocks, numbers = [], count(1)
-    for block in task.blocks:
-        commands = [f"   #{next(numbers)} {_execution(record)}" for record in block.executions]
-        blocks += [
-            f"{block.number}. {block.sub_target}",
-            *commands[-SHOWN_COMMANDS:],
-            f"   {block.handoff or 'still open'}",
-        ]
-    yield from _section("Loop Blocks", blocks)
+    yield from _section("Spent", [line] if (line := spend(task.spent, task.budget)) else [])
+    numbers = count(1)
+    yield from _section("Loop Blocks", [line for block in task.blocks for line in _block_lines(block, numbers)])
+    yield from _section("Told", [text for _, text in task.told])
     yield from _section("Summary", [task.summary] if task.summary else [])
     verdicts = task.verdicts
     if task.baseline and not (verdicts and verdicts[-1].changes == task.changes):

@@ -1,16 +1,19 @@
 """`iforge run`, `verify`, `block`, `approve` and `deny`."""
 
 from collections.abc import Iterator
+from typing import Any, get_args
 
 import click
 
 from inferforge.cli.common import Result, caller, command, not_blank
-from inferforge.cli.task import ID, changed
+from inferforge.cli.task import ID, changed, ended
 from inferforge.cli.tasks_view import task_rows
 from inferforge.cli.terminal import progress, style
 from inferforge.cli.verdicts import verdict_lines
 from inferforge.errors import ForgeError
 from inferforge.ops import steer, views
+from inferforge.tasks.contract import Difficulty, Load, SubTarget
+from inferforge.tasks.events import BlockResult
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import EXIT_CODES
 
@@ -26,26 +29,29 @@ def outcome_lines(tasks: list[Task]) -> Iterator[str]:
 
 @command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
-@click.option("--agent", type=click.Choice(["sweep"]), default="sweep", expose_value=False, help="Who proposes.")
-@click.option("--detach", is_flag=True, help="Leave it running, and return at once.")
-def run(ids: tuple[str, ...], detach: bool) -> Result:
-    """Run Tasks until they end. Each candidate that a Scope lists gets one Loop Block.
+@click.option("--agent", metavar="NAME", help="claude, codex, sweep, or one in forge.yaml.")
+@click.option("--wait", is_flag=True, help="When a Task needs you or an import, wait, and then go on.")
+@click.option("--detach", is_flag=True, help="Leave them all running at once, as with --wait, and return.")
+def run(ids: tuple[str, ...], agent: str | None, wait: bool, detach: bool) -> Result:
+    """Run Tasks, one Loop Block after another, until they end.
+
+    With no --agent: the Task's last agent; a sweep, if its Scope is all listed values; or the first in forge.yaml.
 
     Exits 0 if all are verified, 1 if one is rejected, 3 if one is handed off, and 5 if one waits for you.
     """
-    from inferforge.ops import work
+    from inferforge.ops import running
 
     person = caller()
     found = {task.id: task for task in (views.show(person, task_id) for task_id in ids)}
     tasks = sorted(found.values(), key=lambda task: task.created)  # a Task is younger than those that it imports
     if detach:
-        work.run_detached(person, tasks)
+        running.run_detached(person, tasks, agent)
         follow = style(f"iforge logs --follow {tasks[0].id}", "command")
         return Result([views.brief(task) for task in tasks], lambda: [f"Running in the background. Watch: {follow}"])
     codes = []
     for task in tasks:
         try:
-            codes.append(_EXIT_CODES.get(work.run(person, task.id).state, 1))
+            codes.append(_EXIT_CODES.get(running.run(person, task.id, agent, wait=wait).state, 1))
         except ForgeError as error:
             if len(tasks) == 1:
                 raise
@@ -58,17 +64,18 @@ def run(ids: tuple[str, ...], detach: bool) -> Result:
 @command()
 @ID
 @click.option("--again", is_flag=True, help="Measure an unchanged candidate afresh, as another attempt.")
-def verify(task_id: str, again: bool) -> Result:
+@click.option("--quick", is_flag=True, help="Only the Scope, the builds and the cheap checks. It never passes.")
+def verify(task_id: str, again: bool, quick: bool) -> Result:
     """Measure a Task's candidate against its Contract. A pass makes the Task verified."""
     from inferforge.ops import work
 
-    verdict = work.verify(caller(), task_id, again=again)
+    verdict = work.check(caller(), task_id) if quick else work.verify(caller(), task_id, again=again)
     return Result(verdict, lambda: verdict_lines(verdict), EXIT_CODES[verdict.verdict])
 
 
 @click.group()
 def block() -> None:
-    """Open and close Loop Blocks by hand. `run` and `verify` do it themselves."""
+    """End a Loop Block as an agent does; or open and close one by hand."""
 
 
 @command(block, "open")
@@ -86,6 +93,24 @@ def open_(task_id: str, sub_target: str, exit_condition: str) -> Result:
 def close(task_id: str, handoff: str) -> Result:
     """Close the open Loop Block, saying what the next one should know."""
     return changed(steer.close_block(caller(), task_id, handoff))
+
+
+@command(block)
+@ID
+@click.option("--handoff", required=True, help="What was done and learnt, for the next block.")
+@click.option("--next", "sub_target", metavar="SUB_TARGET", help="There is more to do.")
+@click.option("--exit", "exit_condition", metavar="CONDITION", help="When that next block is done.")
+@click.option("--difficulty", type=click.Choice(get_args(Difficulty)), default="medium", show_default=True)
+@click.option("--context-load", type=click.Choice(get_args(Load)), default="low", show_default=True)
+@click.option("--candidate", metavar="SUMMARY", help="Have the candidate verified.")
+@click.option("--reject", metavar="REASON", help="The Goal cannot be met, as a measured candidate shows.")
+@click.option("--question", metavar="TEXT", help="Wait for a person's answer.")
+def end(task_id: str, handoff: str, candidate: str, reject: str, question: str, **target: Any) -> Result:
+    """End the open Loop Block with a result: --handoff, and one of --next, --candidate, --reject and --question."""
+    if bool(target["sub_target"]) != bool(target["exit_condition"]):
+        raise click.UsageError("--next and --exit go together.")
+    then = SubTarget(**target) if target["sub_target"] else None
+    return ended(task_id, BlockResult(handoff, then, candidate, reject, question))
 
 
 @command()

@@ -31,7 +31,8 @@ def read_questions(
 def _read(data: bytes, name: str, columns: list[tuple[str | None, tuple[str, ...]]]) -> list[list[str]]:
     text = decode(data, name)
     wanted = [(_plain(given),) if given else usual for given, usual in columns]
-    rows = _jsonl(text, name) if text.lstrip().startswith(("{", "[")) else _csv(text, name, wanted)
+    is_json = text.lstrip().startswith(("{", "[")) or name.lower().endswith(".jsonl")
+    rows = _jsonl(text, name) if is_json else _csv(text, name, wanted)
     table = [[_cell(row, names, f"{name}:{line}") for names in wanted] for line, row in rows]
     if not table:
         raise BadInput(f"{name}:1: the dataset has no rows.", "Add at least one.")

@@ -95,6 +95,7 @@ def parse(text: str, name: str) -> list[Document]:
         line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
         problem = getattr(error, "problem", None) or getattr(error, "reason", "")
         hint = "Indent with spaces, and put quotes around text that has any of : { } [ ] # in it."
+        hint = "It has no-break spaces: replace them with plain ones." if "\xa0" in text else hint
         raise Located(f"{name}:{line}: not valid YAML: {problem}.", hint) from None
     except RecursionError:
         raise Located(f"{name}:1: the document has more than {MAX_DEPTH} levels.", "Flatten it.") from None

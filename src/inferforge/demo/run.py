@@ -5,7 +5,7 @@ from pathlib import Path
 
 from inferforge.demo import install
 from inferforge.errors import BadInput
-from inferforge.ops import define, views, work
+from inferforge.ops import define, running, views
 from inferforge.ops.caller import Caller
 from inferforge.records.files import write_whole
 from inferforge.tasks.state import Task
@@ -41,5 +41,5 @@ def run_demo(person: Caller, folder: Path, engine: str) -> list[Task]:
     tasks = []
     for number, key in enumerate(keys, 1):
         progress.step(f"Task {number} of {len(keys)}: {views.show(caller, ids[key]).contract.title}")
-        tasks.append(work.run(caller, ids[key]))
+        tasks.append(running.run(caller, ids[key], "sweep"))
     return tasks

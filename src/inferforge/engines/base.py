@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, Protocol
 
 import msgspec
 
-from inferforge.errors import BadInput, suggest
+from inferforge.errors import placed
 from inferforge.load.endpoint import Endpoint
+from inferforge.plugins import find
 from inferforge.points.dimensions import show_value
 from inferforge.points.schema import Point
-
-_BUILT_IN = {"sglang": "inferforge.engines.sglang", "command": "inferforge.engines.command"}
 
 
 class Launch(msgspec.Struct, frozen=True):
@@ -50,15 +48,8 @@ class Engine(Protocol):
 
 
 def engine_of(point: Point) -> Engine:
-    name = point.runtime.engine
-    if name in _BUILT_IN:
-        return import_module(_BUILT_IN[name])
-    from importlib.metadata import entry_points
-
-    added = entry_points(group="inferforge.engines")
-    if name not in added.names:
-        raise BadInput(f'unknown engine "{name}".', suggest(name, [*_BUILT_IN, *added.names]), at=("runtime", "engine"))
-    engine: Engine = added[name].load()
+    with placed("runtime", "engine"):
+        engine: Engine = find("engines", "engine", point.runtime.engine, ("sglang", "command"))
     return engine
 
 

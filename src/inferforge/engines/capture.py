@@ -61,6 +61,8 @@ def from_script(path: Path, start: str = "") -> Captured:
     while words[0] in _PASS_THROUGH or re.match(r"\w+=", words[0]):
         name, equals, value = words.pop(0).partition("=")
         env |= {name: value} if equals else {}
+    if words[0].startswith("-"):
+        raise BadInput(f"{path}:{line}: cannot follow the option {words[0]} in front of the server.", _BY_HAND)
     if words[0] in ("docker", "podman", "ssh", "srun", "sudo"):
         hint = "Run iforge where the server runs, with a script that starts it directly."
         raise BadInput(f"{path}:{line}: the server starts through {words[0]}, out of the harness's reach.", hint)
@@ -109,7 +111,8 @@ def _launch(words: list[str], env: dict[str, str], folder: str) -> Captured:
         return captured
     end = next(number for number, word in enumerate(words) if word.startswith("--"))
     args = _flags(words[end:], "command")
-    args.pop("port")
+    if isinstance(port := args.pop("port"), list):  # the words after it are not its own
+        words, end = [*words[:end], *map(str, port[1:])], end + len(port) - 1
     if "host" in args:
         args["host"] = "127.0.0.1"
     after_serve = words[end - 1] if words[end - 2 : end - 1] == ["serve"] else None

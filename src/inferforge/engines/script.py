@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,12 +55,18 @@ def _unknown(node: Node) -> str:
     return f"{_UNKNOWN}{node.start_point.row + 1}{_UNKNOWN}"
 
 
+def _positional(words: list[str]) -> dict[str, list[str]]:
+    return {str(number): [word] for number, word in enumerate(words[:9], 1)} | dict.fromkeys("@*", words)
+
+
 class _Reader:
     def __init__(self, script: str, folder: str) -> None:
         self.values: dict[str, list[str]] = {"0": [script]}  # a scalar is a list of one
         self.exported: list[str] = []
         self.functions: dict[str, Node] = {}
-        self.calls = 0
+        self.locals: list[dict[str, list[str] | None]] = []  # what each running function's own variables hide
+        self.trailing: dict[int, list[Node]] = {}  # words after a redirection, by where their command ends
+        self.calls, self.exports_all = 0, False
         self.folder, self.venv = folder, ""
 
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
@@ -69,8 +75,11 @@ class _Reader:
             self._assign(node, certain)
         elif node.type == "declaration_command":
             for child in node.named_children:
+                name = _text(child.child_by_field_name("name") or child)
                 if _text(node).startswith(("export", "declare -x")):
-                    self.exported.append(_text(child.child_by_field_name("name") or child))
+                    self.exported.append(name)
+                elif self.locals and _text(node).startswith("local"):
+                    self.locals[-1].setdefault(name, self.values.get(name))
                 if child.type == "variable_assignment":
                     self._assign(child, certain)
         elif node.type == "unset_command":
@@ -78,8 +87,18 @@ class _Reader:
         elif node.type == "function_definition":
             self.functions[_text(node.child_by_field_name("name"))] = node.children[-1]
         elif node.type == "command":
-            yield from self._call(self._command(node), certain)
+            yield from self._call(self._command(node, certain), certain)
+        elif node.type == "subshell":
+            before = dict(self.values), list(self.exported), self.folder, self.venv
+            for child in node.named_children:
+                yield from self.walk(child, certain=certain)
+            self.values, self.exported, self.folder, self.venv = before
+        elif _text(node).startswith("(("):
+            self._forget(re.findall(r"[A-Za-z_]\w*", _text(node)), node)
         else:
+            for redirect in node.children_by_field_name("redirect"):
+                words = self.trailing.setdefault(node.children[0].end_byte, [])
+                words += redirect.children_by_field_name("destination")[1:]
             if node.type == "for_statement":
                 self.values[_text(node.child_by_field_name("variable"))] = [_unknown(node)]
             for number, child in enumerate(node.named_children):
@@ -92,11 +111,12 @@ class _Reader:
             raise RecursionError
         if command.words and command.words[0] in self.functions:
             outer = {name: self.values.pop(name) for name in list(self.values) if name in "@*123456789"}
-            arguments = command.words[1:]
-            inner = {str(n): [word] for n, word in enumerate(arguments[:9], 1)} | dict.fromkeys("@*", arguments)
+            inner = _positional(command.words[1:])
             self.values |= inner
+            self.locals.append({})
             yield from self.walk(self.functions[command.words[0]], certain=certain)
-            self.values = {name: value for name, value in self.values.items() if name not in inner} | outer
+            restored = self.values | dict.fromkeys(inner) | self.locals.pop() | outer
+            self.values = {name: value for name, value in restored.items() if value is not None}
         else:
             yield command
 
@@ -108,21 +128,38 @@ class _Reader:
             old = self.values.get(name, [])
             new = old + new if is_array else ["".join(old + new)]
         self.values[name] = new if certain else [_unknown(node)]
-        if name in os.environ:
+        if name in os.environ or self.exports_all:
             self.exported.append(name)
 
-    def _command(self, node: Node) -> Command:
+    def _forget(self, names: Iterable[str], node: Node) -> None:
+        self.values |= {name: [_unknown(node)] for name in names}
+
+    def _command(self, node: Node, certain: bool) -> Command:
         env = {name: " ".join(self.values[name]) for name in self.exported if self.values.get(name)}
         for child in node.named_children:
             if child.type == "variable_assignment":
                 env[_text(child.child_by_field_name("name"))] = self._joined(child.child_by_field_name("value"))
         program = node.child_by_field_name("name")
-        words = self._all_words([*(program.children if program else ()), *node.children_by_field_name("argument")])
+        nodes = [*(program.children if program else ()), *node.children_by_field_name("argument")]
+        nodes += self.trailing.pop(node.end_byte, [])
+        words, doubt = self._all_words(nodes), "" if certain else _unknown(node)
         match words:
-            case ["cd", folder]:
-                self.folder = str(Path(self.folder, folder))
+            case ["cd" | "pushd", folder] if folder != "-":
+                self.folder = str(Path(self.folder, folder)) + doubt
+            case ["cd" | "pushd" | "popd", *_]:
+                self.folder = _unknown(node)
             case ["source" | ".", file] if file.endswith("/bin/activate"):
-                self.venv = str(Path(self.folder, file).absolute().parent.parent)
+                venv = Path(self.folder, file).absolute().parent.parent
+                self.venv = str(venv) + ("" if venv.exists() else doubt)
+            case ["set", "--", *arguments]:
+                self.values |= _positional(arguments if certain else [doubt])
+            case ["set", *options]:
+                for sign in re.findall(r"(?<!\S)([-+])(?:o allexport|[a-z]*a)", " ".join(options)):
+                    self.exports_all = sign == "-"
+            case ["shift", *_]:
+                self._forget(self.values.keys() & set("@*123456789"), node)
+            case ["let" | "read" | "mapfile" | "readarray" | "eval", *_] | ["printf", "-v", *_]:
+                self._forget(re.findall(r"(?<![\w$-])[A-Za-z_]\w*", _text(node))[1:], node)
         return Command(node.start_point.row + 1, words, env, self.folder, self.venv)
 
     def _all_words(self, nodes: list[Node]) -> list[str]:

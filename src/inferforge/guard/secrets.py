@@ -15,10 +15,11 @@ _NAME = (
 REFERENCE = re.compile(r"\$\{(\w+)\}")
 _NOT_A_VALUE = r"(?!None\b|null\b|\\?[\"']?\$|\[redacted\]|<redacted>)"
 _LABELLED = re.compile(
-    rf"(?i)((?<![\w-])(?:--{_NAME}[ =]+|{_NAME}(?:=|[\"'] ?: ?)|authorization[\"']?: ?[\"']?bearer )"
-    rf"[\"']?){_NOT_A_VALUE}[^\s\"',;&)}}-][^\s\"',;&)}}]*"
+    rf"(?i)((?<![\w-])(?:--{_NAME}[ =]+|{_NAME}(?:=|[\"'] ?: ?)|[a-z-]{{0,40}}(?:api-key|-token): ?"
+    rf"|authorization[\"']?: ?[\"']?bearer )"
+    rf"\\?[\"']?){_NOT_A_VALUE}[^\s\"',;&)}}\\-][^\s\"',;&)}}\\]*"
 )
-_IN_URL = re.compile(r"(://[^/\s:@]{1,256}:)(?!\$|\[redacted\])[^/\s@]{1,1024}(?=@)")
+_IN_URL = re.compile(r"(://[^/\s:@]{1,256}:|https?://(?=[^/\s:@]{20,1024}@))(?!\$|\[redacted\])[^/\s@]{1,1024}(?=@)")
 _WORTH_A_LOOK = re.compile(r"(?i)key|passw|secret|[_-]token\b|bearer|://")
 _SHORTEST = 8  # a shorter value, such as "1" or "EMPTY", is a placeholder, and also part of ordinary text
 

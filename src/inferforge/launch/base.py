@@ -10,6 +10,13 @@ import msgspec
 from inferforge.progress import Progress
 
 
+class Service(msgspec.Struct, frozen=True):
+    """A Unix socket that lives as long as the run. Each connection becomes the standard input of a new `argv`."""
+
+    socket: str
+    argv: list[str]
+
+
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
     """What to run. Only `labels` are written to disk; the rest may hold secrets."""
 
@@ -19,11 +26,16 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     secrets: list[str] = []  # removed from the output
     labels: dict[str, str] = {}
     patience: float | None = None  # seconds that it outlives its last driver; None is for ever
+    stdin: str = ""
+    interrupt: bool = False  # stop it with SIGINT first, so that it can say what it has spent
+    service: Service | None = None
 
 
 class Ending(msgspec.Struct, frozen=True):
     code: int | None  # negative for a signal; None if its supervisor was killed
     last_line: str = ""  # of standard output
+    seconds: float = 0.0
+    stopped: bool = False  # it did not end by itself
 
     def __str__(self) -> str:
         if self.code is None:
@@ -40,6 +52,10 @@ class Run(Protocol):
     @property
     def labels(self) -> Mapping[str, str]: ...
 
+    @property
+    def age(self) -> float:
+        """Seconds since it started."""
+
     def ending(self) -> Ending | None:
         """How it ended, or None while it runs."""
 
@@ -48,6 +64,9 @@ class Run(Protocol):
 
     def output_from(self, offset: int | None) -> tuple[str, int]:
         """Its output from `offset` on (None is the end), and the offset at which that stops."""
+
+    def lines(self, offset: int) -> tuple[list[str], int]:
+        """Its whole lines from `offset` on, and the offset after them."""
 
     def pause(self) -> None:
         """Take all CPU time away from it, until `resume`."""
@@ -72,13 +91,18 @@ class Launcher(Protocol):
         """The runs whose id starts with `prefix`, oldest first."""
 
 
+def nap(waited: float) -> None:
+    """Sleep between two looks at something: a hundredth of the wait so far, so that a long one costs no CPU."""
+    time.sleep(min(max(waited / 100, 0.02), 1))
+
+
 def wait(run: Run, progress: Progress, limit: float = float("inf")) -> Ending | None:
     """How the run ends; None if it has not after `limit` seconds. Whatever happens, it is stopped."""
     began = time.monotonic()
     try:
         while not (ending := run.ending()) and (waited := time.monotonic() - began) < limit:
             progress.status(f"{waited:.0f} s: {run.output(1).strip()[:200] or 'working'}")
-            time.sleep(0.02 if waited < 2 else 0.1)
+            nap(waited)
         return ending
     finally:
         run.stop()

@@ -34,6 +34,10 @@ class LocalRun:
     def labels(self) -> Mapping[str, str]:
         return self.started.labels
 
+    @property
+    def age(self) -> float:
+        return max(0, time.time() - self.started.at)
+
     def _supervised(self) -> bool:
         return is_locked(self.folder / "alive.lock")
 
@@ -48,10 +52,21 @@ class LocalRun:
         return "".join(text.splitlines(keepends=True)[-lines:])
 
     def output_from(self, offset: int | None) -> tuple[str, int]:
+        data, end = self._read(offset)
+        return data.decode(errors="replace"), end
+
+    def lines(self, offset: int) -> tuple[list[str], int]:
+        data, end = self._read(offset)
+        *whole, rest = data.split(b"\n")
+        if rest and self.ending() and self._read(None)[1] == end:
+            whole, rest = [*whole, rest], b""
+        return [line.decode(errors="replace") for line in whole], end - len(rest)
+
+    def _read(self, offset: int | None) -> tuple[bytes, int]:
         with (self.folder / "output.log").open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(size if offset is None else offset if offset <= size else 0)  # it may have been rotated
-            return file.read().decode(errors="replace"), file.tell()
+            return file.read(), file.tell()
 
     def pause(self) -> None:
         if self._supervised():
@@ -87,7 +102,7 @@ class LocalRun:
                 time.sleep(0.01)
         if self.ending() == Ending(None) and self._id_is_still_ours():
             session.end(supervisor)
-            (self.folder / "ended.json").write_bytes(msgspec.json.encode(Ending(-signal.SIGKILL)))
+            (self.folder / "ended.json").write_bytes(msgspec.json.encode(Ending(-signal.SIGKILL, stopped=True)))
         self._driving.close()
 
     def _id_is_still_ours(self) -> bool:

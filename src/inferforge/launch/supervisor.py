@@ -6,12 +6,14 @@ Spec from standard input, and closes standard output once `started.json` is writ
 
 import ctypes
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import IO
 
@@ -25,6 +27,7 @@ from inferforge.records.files import locked, write_whole
 
 MAX_LOG_BYTES = 128 << 20  # then it becomes output.log.1, and a new one begins
 MAX_LINE = 1 << 20
+INTERRUPT_SECONDS = 5
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -61,10 +64,10 @@ class Output:
 
 
 def supervise(folder: Path, spec: Spec) -> Ending:
-    stopping = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    began, signals = time.monotonic(), _signals()
     env = dict(os.environ) | spec.env
     output = Output(folder / "output.log", [*spec.secrets, *secret_values(env)])
+    listeners = [_listen(Path(spec.service.socket))] if spec.service else []
     started = Started(os.getpid(), psutil.boot_time(), time.time(), spec.labels)
     write_whole(folder / "started.json", msgspec.json.encode(started))
     for descriptor in range(3):
@@ -72,27 +75,63 @@ def supervise(folder: Path, spec: Spec) -> Ending:
     try:
         pipe = subprocess.PIPE
         child = subprocess.Popen(
-            spec.argv, cwd=spec.cwd, env=env, stdout=pipe, stderr=pipe, errors="replace", process_group=0
+            spec.argv, cwd=spec.cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", process_group=0
         )
     except (OSError, ValueError) as error:
         output.write(f"{error}\n")
         return Ending(127)
+    threading.Thread(target=_feed, args=(child.stdin, spec.stdin), daemon=True).start()
     streams = ((child.stdout, True), (child.stderr, False))
     copiers = [threading.Thread(target=output.copy, args=stream, daemon=True) for stream in streams]
     for copier in copiers:
         copier.start()
     driven = time.monotonic()
-    while child.poll() is None and not stopping.is_set():
+    while child.poll() is None:
         if spec.patience is None or _has_driver(folder):
             driven = time.monotonic()
         elif time.monotonic() - driven >= spec.patience:
             break
         _reap_orphans(child.pid)
-        time.sleep(0.05)
+        ready, _, _ = select.select([signals, *listeners], [], [], 0.1 if spec.patience == 0 else 2)
+        if signals in ready and signal.SIGTERM in signals.recv(4096):
+            break
+        if spec.service and listeners[0] in ready:
+            with suppress(OSError), listeners[0].accept()[0] as connection:
+                subprocess.Popen(spec.service.argv, stdin=connection.fileno())
+    stopped = child.poll() is None
+    if spec.interrupt and stopped:
+        session.send(os.getpid(), signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(INTERRUPT_SECONDS)
     session.end(os.getpid())
     for copier in copiers:
         copier.join(5)
-    return Ending(child.wait(), output.last_line)
+    return Ending(child.wait(), output.last_line, round(time.monotonic() - began, 3), stopped)
+
+
+def _signals() -> socket.socket:
+    """A socket on which the number of each signal arrives. With handlers set, none is inherited as ignored."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _listen(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    path.unlink(missing_ok=True)
+    with chdir(path.parent):  # the whole path may be too long for a socket
+        listener.bind(path.name)
+    path.chmod(0o600)
+    listener.listen()
+    return listener
+
+
+def _feed(stream: IO[str], text: str) -> None:
+    with suppress(OSError), stream:
+        stream.write(text)
 
 
 def _reap_orphans(child: int) -> None:

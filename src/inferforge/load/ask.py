@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import msgspec
 
 from inferforge.errors import BadInput
-from inferforge.load.client import Batch, send
-from inferforge.load.connection import Exchange
 from inferforge.load.endpoint import Endpoint
 from inferforge.progress import Progress
 
@@ -29,6 +27,9 @@ def ask(
     progress: Progress = Progress(),  # noqa: B008 (it has no state)
 ) -> list[Reply]:
     """The server's reply to each prompt, in order. A failed request is a Reply with an `error`."""
+    from inferforge.load.client import Batch, send
+    from inferforge.load.connection import Exchange
+
     if max_tokens < 1 or concurrency < 1:
         raise BadInput(f"max_tokens and concurrency must be at least 1, not {max_tokens} and {concurrency}.")
     exchanges = [Exchange(index, max_tokens, keep_text=True) for index in range(len(prompts))]

@@ -1,48 +1,50 @@
 """The Main Loop. All its state is in the records, so any driver can take the next step after any crash."""
 
-from inferforge.errors import BadInput
-from inferforge.loop import goal, sweep
+from inferforge.loop import agent_run, blocks, goal, sweep
 from inferforge.loop.driver import checkpoint, take_snapshot, wake
+from inferforge.loop.executor import Executor, named
 from inferforge.progress import Progress
 from inferforge.tasks.events import Moved
 from inferforge.tasks.life import HARNESS, goal_met
-from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
 
 
-def advance(workspace: Workspace, task_id: str, progress: Progress) -> Task:
-    """Take one step, and return the Task after it. The caller drives the Task."""
-    store = workspace.store
-    task = store.load(task_id)
-    if task.state not in UNFINISHED:
-        return task
-    check_sweepable(task)
-    if task.state != "running":
+def advance(workspace: Workspace, task_id: str, executor: Executor | None, progress: Progress) -> Task:
+    """Take one step, and return the Task after it. With no executor, it sweeps. The caller drives the Task."""
+    before = task = workspace.store.load(task_id)
+    if task.launched:
+        its_own = (
+            executor if executor and executor.name == task.launched.agent else named(workspace, task.launched.agent)
+        )
+        task = agent_run.attend(workspace, task, its_own, progress)
+    elif task.state != "running":
         return wake(workspace, task)
-    if task.block and not task.block.verdicts:
-        progress.step(f"Task {task.id}, block {task.block.number}: {task.block.sub_target}")
-        return goal.measure(workspace, take_snapshot(workspace, task), goal.artifacts(workspace, task), progress)
-    if task.block or goal_met(task):
-        last = task.verdicts[-1]
-        repair = [Moved("waiting", last.why, "repair")] if last.needs_repair else []
-        task = store.append(task.id, HARNESS, *goal.close_block(task), *repair)
-        progress.step(f"Task {task.id}, block {len(task.blocks)}: {last.verdict}: {last.why}")
-    elif (block := sweep.next_block(task)) and not spent_budget(task):
-        return store.append(task.id, sweep.SWEEP, block)
+    elif goal_met(task):
+        task = workspace.store.append(task.id, HARNESS, *goal.close_block(task))
+    elif task.block and blocks.is_worked(task, task.block):
+        task = blocks.conclude(workspace, task, progress)
+    elif not executor:
+        task = _sweep(workspace, task, progress)
+    elif task.block:
+        task = blocks.launch(workspace, task, task.block, executor)
     else:
-        task = store.append(task.id, sweep.SWEEP, sweep.conclude(task, spent_budget(task) if block else None))
-    checkpoint(workspace, task, progress)
+        task = blocks.open_next(workspace, task, executor, executor.spec.stall_blocks, progress)
+    if (before.block and not task.block) or (task.state != "running" and task.waits_for != "model"):
+        checkpoint(workspace, task, progress)
     return task
 
 
-def check_sweepable(task: Task) -> None:
-    if next(sweep.candidates(task), None) is None:
-        hint = f"List values under scope.may_change; or choose one with `iforge task set`, and: iforge verify {task.id}"
-        raise BadInput(f"Task {task.id} lists no candidates to sweep.", hint)
-
-
-def spent_budget(task: Task) -> str | None:
-    for name, used in task.spent.items():
-        if (limit := getattr(task.budget, name)) and used >= limit:
-            return f"the budget of {limit:g} {name.replace('gpu_', 'GPU-')} is spent"
-    return None
+def _sweep(workspace: Workspace, task: Task, progress: Progress) -> Task:
+    store = workspace.store
+    if task.block and not task.block.verdicts:
+        progress.step(f"Task {task.id}, block {task.block.number}: {task.block.sub_target}")
+        return goal.measure(workspace, take_snapshot(workspace, task), goal.artifacts(workspace, task), progress)
+    if task.block:
+        last = task.verdicts[-1]
+        repair = [Moved("waiting", last.why, "repair")] if last.needs_repair else []
+        progress.step(f"Task {task.id}, block {len(task.blocks)}: {last.verdict}: {last.why}")
+        return store.append(task.id, HARNESS, *goal.close_block(task), *repair)
+    if (block := sweep.next_block(task)) and not task.exhausted:
+        return store.append(task.id, sweep.SWEEP, block)
+    return store.append(task.id, sweep.SWEEP, sweep.conclude(task, task.exhausted if block else None))

@@ -16,6 +16,7 @@ from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import code
 from inferforge.workspace.root import Workspace
 
+PATIENCE = 120  # seconds that a server or an agent waits for the next driver, when one has died
 BY_HARNESS = Routing("harness", "work was asked for outside any Loop Block")
 
 
@@ -43,7 +44,7 @@ def wake(workspace: Workspace, task: Task) -> Task:
     """Start an open Task, or take up one that waited for a repair. Raises Waiting if it must go on waiting."""
     store = workspace.store
     if task.state == "waiting":
-        if task.waits_for != "repair":
+        if task.waits_for not in ("repair", "model"):
             raise Waiting(f"Task {task.id} is waiting: {task.reason}", next_step(task))
         return store.append(task.id, HARNESS, Moved("running", "trying again"))
     if task.state != "open":
@@ -74,10 +75,16 @@ def next_step(task: Task) -> str:
         return f"iforge approve {task.id}, or: iforge deny {task.id} --reason …"
     if task.state == "waiting" and task.waits_for == "resume":
         return f"iforge task resume {task.id}"
+    if task.state == "waiting" and task.waits_for == "answer":
+        return f"iforge task tell {task.id} ANSWER"
+    if task.state == "handed_off":
+        return f"iforge task continue {task.id}"
+    if task.agent and task.state in UNFINISHED:
+        return f"iforge run {task.id} --detach"
     if task.state == "verified":
         return f"iforge task accept {task.id}"
     if task.contract.scope.paths and task.state == "open":
-        return f"cd $(iforge task path {task.id})"
+        return f"iforge run {task.id} --agent claude, or by hand: cd $(iforge task path {task.id})"
     sweeps = task.contract.candidates or any(values != ANY for values in task.contract.scope.may_change.values())
     return f"iforge {'run' if sweeps else 'verify'} {task.id}" if task.state in UNFINISHED else ""
 
@@ -90,25 +97,34 @@ def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
         progress.step(f"warning: the Journal was not committed: {error}")
 
 
+class Follower:
+    """Notices what others add to a Task, at little cost."""
+
+    def __init__(self, workspace: Workspace, task_id: str) -> None:
+        self._store, self._id = workspace.store, task_id
+        self._seen: list[int] = []
+        self._next = 0.0
+
+    def look(self) -> Task | None:
+        """The Task, if it has changed since the last look."""
+        if time.monotonic() < self._next:
+            return None
+        self._next = time.monotonic() + 0.5
+        before, self._seen = self._seen, [path.stat().st_size for path in self._store.journal.logs(self._id).iterdir()]
+        return self._store.load(self._id) if self._seen != before else None
+
+
 class Watching(Progress):
     """Passes progress on, and breaks off the work once a person has paused or closed the Task."""
 
     def __init__(self, workspace: Workspace, task_id: str, inner: Progress) -> None:
-        self._store, self._id, self._inner = workspace.store, task_id, inner
-        self._seen: list[int] = []
-        self._next = 0.0
+        self._follower, self._inner = Follower(workspace, task_id), inner
 
     def step(self, text: str) -> None:
         self._inner.step(text)
 
     def status(self, text: str) -> None:
         self._inner.status(text)
-        if time.monotonic() < self._next:
-            return
-        self._next = time.monotonic() + 0.5
-        sizes = [path.stat().st_size for path in self._store.journal.logs(self._id).iterdir()]
-        if sizes != self._seen:
-            self._seen, task = sizes, self._store.load(self._id)
-            if task.state != "running":
-                kind = Waiting if task.state == "waiting" else ForgeError
-                raise kind(f"Task {task.id} is now {task.state}: {task.reason}", next_step(task), rule="T7")
+        if (task := self._follower.look()) and task.state != "running":
+            kind = Waiting if task.state == "waiting" else ForgeError
+            raise kind(f"Task {task.id} is now {task.state}: {task.reason}", next_step(task), rule="T7")

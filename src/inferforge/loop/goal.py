@@ -1,6 +1,7 @@
 """ "Task Goal Met?": verifying a Task's candidate, and recording what came of it (L6)."""
 
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -8,13 +9,23 @@ import msgspec
 from inferforge.config.text import MEGABYTE, read_bytes
 from inferforge.errors import ForgeError, Waiting
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import Watching, next_step
+from inferforge.loop.driver import PATIENCE, Watching, next_step
 from inferforge.points.dimensions import show_changes
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.log import Damaged
 from inferforge.tasks.contract import Commits
-from inferforge.tasks.events import AnyEvent, Closed, Confirming, Decided, Judged, Moved, Requested, Snapshotted
+from inferforge.tasks.events import (
+    AnyEvent,
+    Checked,
+    Closed,
+    Confirming,
+    Decided,
+    Judged,
+    Moved,
+    Requested,
+    Snapshotted,
+)
 from inferforge.tasks.life import HARNESS, goal_met
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
@@ -25,16 +36,31 @@ from inferforge.verify.verification import Verification, tool_version
 from inferforge.workspace.code import publish
 from inferforge.workspace.root import Workspace
 
-PATIENCE = 120  # seconds that a server waits for the next driver, when one has died
 MAX_ARTIFACT = 256 * MEGABYTE
+_PROSE = (".md", ".markdown", ".txt", ".rst")
 
 
-def artifacts(workspace: Workspace, task: Task) -> dict[str, str]:
+def artifacts(workspace: Workspace, task: Task, *, partly: bool = False) -> dict[str, str]:
     """Store each file that the Exit Criteria ask for, and return its blob's name."""
     paths = {name: workspace.task_folder(task.id) / name for name in task.contract.exit.artifacts}
+    paths = {name: path for name, path in paths.items() if path.is_file() or not partly}
     if missing := [str(path) for path in paths.values() if not path.is_file()]:
         raise ForgeError(f"Task {task.id} must deliver {', '.join(missing)}.", "Write it, and try again.", rule="T5")
     return {name: workspace.store.journal.blobs.put(read_bytes(path, MAX_ARTIFACT)) for name, path in paths.items()}
+
+
+def artifacts_changed(workspace: Workspace, task: Task, since: datetime) -> bool:
+    paths = (workspace.task_folder(task.id) / name for name in task.contract.exit.artifacts)
+    return any(path.is_file() and path.stat().st_mtime >= since.timestamp() for path in paths)
+
+
+def candidate_files(workspace: Workspace, task: Task) -> dict[str, str]:
+    """The artifacts of an agent's candidate. Where the Task is for a change, the baseline itself is none."""
+    contract, code = task.contract, code_of(workspace, task, task.commits)
+    needs_change = contract.is_for_a_change and not contract.judges_its_imports and not contract.exit.artifacts
+    if needs_change and not task.changes and not (code and code.changed_paths):
+        raise ForgeError("nothing differs from the baseline.", "Make the change first.", rule="L6")
+    return artifacts(workspace, task)
 
 
 def code_of(
@@ -63,7 +89,22 @@ def stored_verdict(task: Task, about: str) -> Verdict | None:
     return next((v for v in reversed(task.verdicts) if v.subject == about and v.verdict != "invalid"), None)
 
 
-def setting_of(workspace: Workspace, task: Task, code: Code | None, review: Callable[[], Decided]) -> Setting:
+def _recorded(workspace: Workspace, task: Task, other: str | None, number: int | None) -> tuple[str, str]:
+    """What a citation names, and the words that it may quote."""
+    task = workspace.store.load(other) if other else task
+    if number is None:
+        if not (verdicts := [verdict for verdict in task.verdicts if verdict.verdict != "invalid"]):
+            raise ForgeError(f"Task {task.id} has no verdict.")
+        return f"Task {task.id}, {task.state} ({verdicts[-1].line})", " ".join(verdict.line for verdict in verdicts)
+    if not 0 < number <= len(task.executions):
+        raise ForgeError(f"Task {task.id} has {len(task.executions)} recorded runs.")
+    record = task.executions[number - 1]
+    return f"`{record.command[:200]}` (exit {record.code})", workspace.store.journal.blobs.get(record.output).decode()
+
+
+def setting_of(
+    workspace: Workspace, task: Task, code: Code | None, files: dict[str, str], review: Callable[[], Decided]
+) -> Setting:
     if fingerprint(task.contract) != task.contract_hash:
         raise Damaged(f"the Contract of Task {task.id} was edited after it froze.", "Restore it from git.", rule="T4")
     blobs = workspace.store.journal.blobs
@@ -74,6 +115,8 @@ def setting_of(workspace: Workspace, task: Task, code: Code | None, review: Call
         patience=PATIENCE,
         dataset={path: blobs.get(name) for path, name in task.contract.files.items()}.__getitem__,
         review=review,
+        documents=lambda: {name: blobs.get(blob) for name, blob in files.items() if name.lower().endswith(_PROSE)},
+        recorded=lambda other, number: _recorded(workspace, task, other, number),
         code=code,
     )
 
@@ -84,8 +127,7 @@ def run_and_keep(workspace: Workspace, verification: Verification, about: str, f
     return msgspec.structs.replace(verdict, subject=about, artifacts=files, evidence=blob)
 
 
-def measure(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress) -> Task:
-    """Verify the candidate, and record the verdict in the open block. The caller drives the Task."""
+def _verify(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress, *, quick: bool) -> Verdict:
     store, about, code = workspace.store, subject(workspace, task, files), code_of(workspace, task, task.commits)
 
     def review() -> Decided:
@@ -101,11 +143,26 @@ def measure(workspace: Workspace, task: Task, files: dict[str, str], progress: P
         baseline=task.baseline,
         changes=task.changes,
         imported=task.imported,
-        setting=setting_of(workspace, task, code, review),
+        setting=setting_of(workspace, task, code, files, review),
         begin_confirmation=lambda: store.append(task.id, HARNESS, Confirming()).confirmations,
         progress=Watching(workspace, task.id, progress),
+        quick=quick,
     )
-    judged = Judged(run_and_keep(workspace, verification, about, files))
+    return run_and_keep(workspace, verification, about, files)
+
+
+def check_cheaply(workspace: Workspace, task: Task, progress: Progress) -> Verdict:
+    """Run the cheap checks, and record that in the open block; once for each candidate."""
+    files = artifacts(workspace, task, partly=True)
+    if (last := task.blocks[-1].checked) and last.subject == subject(workspace, task, files) and not last.falls_short:
+        return last
+    verdict = _verify(workspace, task, files, progress, quick=True)
+    return workspace.store.append(task.id, HARNESS, Checked(verdict)).blocks[-1].checked or verdict
+
+
+def measure(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress) -> Task:
+    """Verify the candidate, and record the verdict in the open block. The caller drives the Task."""
+    store, judged = workspace.store, Judged(_verify(workspace, task, files, progress, quick=False))
     # Work may have gone on meanwhile. It stays in the worktree; the candidate is what was measured.
     task = store.update(
         task.id, HARNESS, lambda now: [*[Snapshotted(task.commits)] * (now.commits != task.commits), judged]

@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
+from inferforge.records.files import write_whole
 from inferforge.tasks import context
 from inferforge.tasks.events import Started
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace.code import combine
 from inferforge.workspace.root import Workspace
+from inferforge.workspace.worktree import MAX_FILE
 
 
 def start(workspace: Workspace, task: Task) -> Started:
@@ -16,10 +18,11 @@ def start(workspace: Workspace, task: Task) -> Started:
         if not context.is_ready(wanted, source.state):
             hint = f"Run that first: iforge run {source.id}" if source.state in UNFINISHED else "Supersede this Task."
             raise ForgeError(f"Task {task.id} imports {source.id}, which is {source.state}.", hint, rule="T3")
-    started, clashes = context.start(task, sources)
+    before = workspace.store.load(task.supersedes) if task.supersedes else None
+    started, clashes = context.start(task, sources, before)
     # Only verified code joins the baseline. Work that was handed on is where the candidate begins.
     unfinished = [source for source in sources if source.state == "handed_off"]
-    unfinished += [workspace.store.load(task.supersedes)] if task.supersedes else []
+    unfinished += [before] if before else []
     layers = (
         {source.id: source.origin for source in sources},
         {source.id: source.commits if source.is_verified else source.start for source in sources},
@@ -35,4 +38,20 @@ def start(workspace: Workspace, task: Task) -> Started:
     if clashes:
         message = "\n  ".join([f"Task {task.id} cannot start, as its imports conflict:", *clashes])
         raise ForgeError(message, "Nothing was changed. Redo one of them in a Task that imports the other.", rule="W2")
+    for source in unfinished:
+        _copy_notes(workspace, source, task)
     return replace(started, origin=pinned[0], start=pinned[1], commits=pinned[2])
+
+
+def _copy_notes(workspace: Workspace, source: Task, task: Task) -> None:
+    """Hand on the files that lie beside the worktrees, such as a report that is half written."""
+    folder = workspace.task_folder(task.id)
+    for path in workspace.task_folder(source.id).glob("*"):
+        if (
+            path.is_file()
+            and not path.is_symlink()
+            and path.stat().st_size <= MAX_FILE
+            and not (folder / path.name).exists()
+        ):
+            write_whole(folder / path.name, path.read_bytes())
+            (folder / path.name).chmod(path.stat().st_mode)

@@ -39,6 +39,12 @@ def _listed(task: Task) -> Iterator[Changes]:
                         yield changes
 
 
+def unlisted(task: Task) -> list[str]:
+    """What the Scope leaves open, and a sweep cannot try."""
+    scope = task.contract.scope
+    return [*(name for name, values in scope.may_change.items() if values == ANY), *scope.paths]
+
+
 def untried(task: Task) -> Changes | None:
     tried = [verdict.changes for verdict in task.verdicts if not verdict.needs_repair and verdict.is_of(task.commits)]
     return next((changes for changes in candidates(task) if changes not in tried), None)
@@ -59,16 +65,13 @@ def next_block(task: Task) -> Opened | None:
 def conclude(task: Task, spent: str | None = None) -> Moved:
     """The exit of a Task whose goal is unmet: a rejection if every candidate failed, or else a Handoff."""
     last = {verdict.what: verdict for verdict in task.verdicts if verdict.is_of_a_change}
-    lines = {name: f"{name}: {verdict.verdict}, {verdict.why}" for name, verdict in last.items()}
-    failed = [lines[name] for name, verdict in last.items() if verdict.verdict == "fail"]
-    unsettled = [lines[name] for name, verdict in last.items() if verdict.verdict != "fail"]
-    unlisted = [name for name, values in task.contract.scope.may_change.items() if values == ANY]
-    unlisted += task.contract.scope.paths
-    if not (spent or unsettled or unlisted) and rejection_evidence(task):
+    failed = [verdict.line for verdict in last.values() if verdict.verdict == "fail"]
+    unsettled = [verdict.line for verdict in last.values() if verdict.verdict != "fail"]
+    if not (spent or unsettled or unlisted(task)) and rejection_evidence(task):
         return Moved("rejected", failed[0] if len(failed) == 1 else f"all {len(failed)} candidates failed; {failed[0]}")
     reason = spent or "no listed candidate passed, but not everything is settled"
     remaining = untried(task)
-    questions = unsettled + [f"{name} may change freely, and a sweep tries no such change" for name in unlisted]
+    questions = unsettled + [f"{name} may change freely, and a sweep tries no such change" for name in unlisted(task)]
     handoff = Handoff(
         done=f"Measured {len(last)} candidates in {len(task.blocks)} Loop Blocks.",
         state=f"No candidate has passed, and the baseline is unchanged: {reason}.",

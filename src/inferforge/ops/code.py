@@ -33,7 +33,7 @@ def _present(caller: Caller, task: Task) -> Commits:
     return code.snapshot(caller.workspace, task) if task.state in UNFINISHED else task.commits
 
 
-@operation(*ANYONE)
+@operation(*ANYONE, own=True)
 def folder(caller: Caller, task_id: str) -> Path:
     task = _started(caller, task_id)
     code.ensure(caller.workspace, task)
@@ -68,11 +68,11 @@ def build(caller: Caller, target: str) -> list[dict[str, Any]]:
 
     workspace, repos = caller.workspace, caller.workspace.repos
     arms: dict[str, tuple[Commits, Point | None]]
-    if target in (known := repos.all()):
+    if target in (known := repos.all()) and not caller.task:
         recipes = read_settings(workspace.root / CONFIG, list(known)).repos
         arms = {"default": ({target: repos.pin_base(repos.fetched(target, caller.progress), None)}, None)}
     else:
-        task = _started(caller, target)
+        task = _started(caller, caller.own(target))
         recipes = task.contract.recipes
         arms = {
             "candidate": (_present(caller, task), task.candidate),
@@ -103,11 +103,13 @@ def staged_point(caller: Caller, task: Task) -> Point:
         raise ForgeError(error.reason) from None
 
 
-@operation("person", "agent")
-def execute(caller: Caller, task_id: str, argv: list[str], repo: str | None, show: Callable[[str], None]) -> Executed:
-    """Run a command in the Task's folder, with its worktrees' code first on the paths, and record it."""
+@operation("person", "agent", own=True)
+def execute(
+    caller: Caller, task_id: str, argv: list[str], repo: str | None, show: Callable[[str], None]
+) -> tuple[int, Executed]:
+    """Run a command in the Task's folder, with its worktrees' code first on the paths. Returns its numbered record."""
     from inferforge.engines.machine import toolchain
-    from inferforge.launch.base import Spec
+    from inferforge.launch.base import Spec, nap
     from inferforge.launch.local import LocalLauncher
     from inferforge.workspace.staging import Staged
 
@@ -126,10 +128,10 @@ def execute(caller: Caller, task_id: str, argv: list[str], repo: str | None, sho
     )
     spec = Spec(argv=argv, cwd=str(top / (repo or "")), env=env | {"PYTHONUNBUFFERED": "1"}, patience=0)
     began, ending, offset = time.monotonic(), None, 0
-    run = LocalLauncher(workspace.task_runs(task.id) / "exec").start(os.urandom(4).hex(), spec)
+    run = LocalLauncher(workspace.exec_runs(task.id)).start(os.urandom(4).hex(), spec)
     try:
         while not ending:
-            time.sleep(0.02)
+            nap(time.monotonic() - began)
             ending = run.ending()
             text, offset = run.output_from(offset)
             show(text)
@@ -140,13 +142,13 @@ def execute(caller: Caller, task_id: str, argv: list[str], repo: str | None, sho
         record = Executed(shlex.join(argv), repo or ".", task.commits, ending.code if ending else None, seconds, blob)
         task = caller.store.append(task.id, HARNESS, record)
     take_snapshot(workspace, task)
-    return task.blocks[-1].executions[-1]
+    return len(task.executions), task.executions[-1]
 
 
 @operation(*ANYONE)
 def output_of(caller: Caller, task_id: str, number: int) -> str:
     """What the Task's `number`-th recorded command printed."""
-    records = [record for block in caller.store.load(task_id).blocks for record in block.executions]
-    if number > len(records):
+    records = caller.store.load(task_id).executions
+    if not 0 < number <= len(records):
         raise BadInput(f"the Task has {len(records)} recorded commands.", f"See them: iforge task show {task_id}")
     return caller.store.journal.blobs.get(records[number - 1].output).decode()

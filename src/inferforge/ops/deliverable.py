@@ -25,7 +25,11 @@ def _result(task: Task) -> Verdict:
     """The last verdict that says something about its candidate."""
     if found := next((verdict for verdict in reversed(task.verdicts) if verdict.verdict != "invalid"), None):
         return found
-    raise ForgeError(f"Task {task.id} has no result yet.", next_step(task), rule="T6")
+    raise ForgeError(
+        f"Task {task.id} has no result yet{': its verdicts are invalid' * bool(task.verdicts)}.",
+        next_step(task),
+        rule="T6",
+    )
 
 
 @operation(*ANYONE)
@@ -48,7 +52,7 @@ def deliverable(caller: Caller, task_id: str) -> dict[str, Any]:
         "builds": evidence.get("builds", {}),
         "launches": {arm: {key: launch.get(key) for key in ("launch", "reported")} for arm, launch in launches.items()},
         "checks": {name: check.run for name, check in checks.items() if isinstance(check, Command)},
-        "commands": [record for block in task.blocks for record in block.executions],
+        "commands": task.executions,
         "failed_attempts": [
             {
                 "candidate": each.what,
@@ -64,7 +68,7 @@ def deliverable(caller: Caller, task_id: str) -> dict[str, Any]:
     }
 
 
-@operation("person", "agent")
+@operation("person")
 def reproduce(caller: Caller, task_id: str, *, cached: bool = False) -> tuple[Verdict, Verdict]:
     """The Task's result, and a new verdict on the same commits and Points. The Task's state does not change."""
     workspace, task = caller.workspace, caller.store.load(task_id)
@@ -78,7 +82,9 @@ def reproduce(caller: Caller, task_id: str, *, cached: bool = False) -> tuple[Ve
                 write_whole(folder / "task" / name, workspace.store.journal.blobs.get(blob))
             code = goal.code_of(workspace, task, commits, "-again", None if cached else folder / "builds")
             unreviewed = Decided(before.subject, False, "nobody reviewed it")
-            setting = goal.setting_of(workspace, task, code, lambda: task.decisions.get(before.subject, unreviewed))
+            setting = goal.setting_of(
+                workspace, task, code, before.artifacts, lambda: task.decisions.get(before.subject, unreviewed)
+            )
             verification = Verification(
                 contract=task.contract,
                 baseline=before.baseline,

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from inferforge.config.forge import read_settings
 from inferforge.engines.machine import gpu_names
 from inferforge.errors import ForgeError
 from inferforge.git import git
+from inferforge.loop.executor import settings_of
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.blobs import fingerprint
 from inferforge.verify.verification import tool_version
-from inferforge.workspace.root import CONFIG, Workspace, locate
+from inferforge.workspace.root import Workspace, locate
 
 LOW_DISK = 1 << 30
 
@@ -62,7 +62,9 @@ def _records(workspace: Workspace) -> Iterator[Diagnosis]:
             if fingerprint(task.contract) != task.contract_hash:
                 faults.append(f"the Contract of Task {task_id} was edited after it froze")
             cited = [name for verdict in task.verdicts for name in (verdict.evidence, *verdict.artifacts.values())]
-            cited += [record.output for block in task.blocks for record in block.executions]
+            cited += [record.output for record in task.executions]
+            cited += [run.transcript for block in task.blocks for run in block.runs]
+            cited += [task.contract.guide.text if task.contract.guide else None]
             for repo, commit in (*task.contract.context.base.items(), *task.commits.items()):
                 workspace.repos.vault(repo).tree(commit)
             for name in filter(None, (*cited, *task.contract.files.values())):
@@ -74,7 +76,7 @@ def _records(workspace: Workspace) -> Iterator[Diagnosis]:
     if (lock := store.journal.folder / ".git" / "index.lock").exists():
         faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
     try:
-        read_settings(workspace.root / CONFIG, list(workspace.repos.all()))
+        settings_of(workspace)
     except ForgeError as error:
         yield Diagnosis("settings", "fault", str(error))
     yield Diagnosis("workspace", "ok", str(workspace.root))

@@ -16,6 +16,7 @@ from inferforge.engines.base import engine_of
 from inferforge.errors import BadInput, KeyPath, placed, suggest
 from inferforge.guard.secrets import refuse_secrets
 from inferforge.ops.pinning import pin_repos
+from inferforge.playbooks.read import playbook
 from inferforge.points.convert import convert
 from inferforge.points.dimensions import apply_changes, plain
 from inferforge.points.schema import Point
@@ -23,7 +24,7 @@ from inferforge.progress import Progress
 from inferforge.records.blobs import digest
 from inferforge.store.store import Store, new_id
 from inferforge.tasks import freeze, globs
-from inferforge.tasks.contract import ANY, Command, Commits, Contract, Draft
+from inferforge.tasks.contract import ANY, Command, Commits, Contract, Draft, Exit, Guide
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
 
@@ -34,6 +35,7 @@ class Frozen(NamedTuple):
     id: str
     contract: Contract
     datasets: dict[str, bytes]
+    guide: bytes = b""  # the text of its Playbook
 
 
 def check_usable(point: Point) -> Point:
@@ -51,13 +53,18 @@ def read_point(path: Path) -> Point:
 
 def freeze_draft(draft: Draft, root: Path, inherits: str | None = None) -> Frozen:
     contents = _datasets(draft, root) | _check_files(draft, root)
+    book = playbook(root, draft.type, draft.playbook)
+    if book.artifacts and not (draft.exit.artifacts or draft.verification or draft.acceptance):
+        draft = replace(draft, exit=Exit(book.artifacts))
     contract = freeze.freeze(draft, {path: digest(data) for path, data in contents.items()}, inherits)
+    assert book.first and book.text
+    contract = replace(contract, guide=Guide(draft.playbook or draft.type, book.first, digest(book.text.encode())))
     refuse_secrets(plain(contract))
     if point := contract.context.point:
         for name, values in contract.scope.may_change.items():
             for value in () if values == ANY else values:
                 _check_value(point, name, value)
-    return Frozen(new_id(), contract, contents)
+    return Frozen(new_id(), contract, contents, book.text.encode())
 
 
 def _datasets(draft: Draft, root: Path) -> dict[str, bytes]:

@@ -1,6 +1,7 @@
 """Freezing the code side of a Contract: each repo's base commit and recipe (W4)."""
 
 import os
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -37,6 +38,7 @@ def pin_repos(contract: Contract, known: Commits, workspace: Workspace, progress
     pinned = replace(contract, context=replace(contract.context, base=base), recipes=recipes)
     if not contract.context.imports:  # an import may bring files that the base lacks
         _check_paths(pinned, workspace)
+        _warn_of_typos(pinned, workspace, progress)
     return pinned
 
 
@@ -50,3 +52,15 @@ def _check_paths(contract: Contract, workspace: Workspace) -> None:
                     tops = {f"{path.partition('/')[0]}/**" if "/" in path else path for path in paths}
                     message = f'"{glob}" matches no file in {check.repo}.'
                     raise BadInput(message, suggest(glob, sorted(tops)), at=("verification", name, "files", number))
+
+
+def _warn_of_typos(contract: Contract, workspace: Workspace, progress: Progress) -> None:
+    """A Scope may name a folder that is yet to be made, so this is no error."""
+    for glob in contract.scope.paths:
+        name, _, inner = glob.partition("/")
+        folder = re.sub(r"[^/]*([*?].*)?$", "", inner, count=1).rstrip("/")
+        if folder and name in contract.context.base:
+            folders = workspace.repos.vault(name).folders(contract.context.base[name])
+            if folder not in folders:
+                close = suggest(folder, folders)
+                progress.step(f"warning: {name} has no folder {folder} yet. {close * close.startswith('Did')}")

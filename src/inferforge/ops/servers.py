@@ -39,9 +39,9 @@ def _point(caller: Caller, target: str) -> tuple[str, Point]:
     from inferforge.ops.inputs import read_point
 
     path = Path(target)
-    if path.suffix or path.exists():
+    if caller.actor.role == "person" and (path.suffix or path.exists()):
         return path.stem, read_point(path)
-    task = caller.store.load(target)
+    task = caller.store.load(caller.own(target))
     if not task.candidate:
         raise BadInput(f"Task {task.id} has no Point.", "Give a Point file.")
     if not task.contract.context.repos:
@@ -51,14 +51,14 @@ def _point(caller: Caller, target: str) -> tuple[str, Point]:
     return task.id, staged_point(caller, task)
 
 
-@operation("person")
+@operation("person", "agent")
 def deploy(caller: Caller, target: str, name: str | None = None, port: int | None = None) -> dict[str, Any]:
     """Start a Point file or a Task's candidate, or attach to it if it is up. Returns once it is ready."""
     from inferforge.engines.machine import is_free
     from inferforge.engines.server import Server, check_deployable
 
     launcher, (default_name, point) = _launcher(caller), _point(caller, target)
-    name, prefix = name or default_name, f"deploy-{fingerprint(point)}-"
+    name, prefix = (caller.actor.role == "person" and name) or default_name, f"deploy-{fingerprint(point)}-"
     check_deployable(point)
     with locked(launcher.folder / "deploy.lock"):
         old = _deployed(caller).get(name)
@@ -85,6 +85,9 @@ def deploy(caller: Caller, target: str, name: str | None = None, port: int | Non
 def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
     """The runs that go by `name`, oldest first, and the Task that it names, if it does."""
     deployed = _deployed(caller)
+    if caller.actor.role != "person":
+        name = caller.own(name)
+        return [deployed[name]] if name in deployed else [], name
     runs = [deployed[name]] if name in deployed else []
     try:
         task_id = caller.store.resolve(name)
@@ -94,25 +97,28 @@ def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
         hint = suggest(name, deployed) or "See what there is: iforge status"
         raise BadInput(f'no deployment or Task is named "{name}".', hint) from None
     runs += [deployed[task_id]] if task_id in deployed and not runs else []
-    return [run for run in _launcher(caller).runs("loop-") if task_id in run.labels["tasks"]] + runs, task_id
+    return _launcher(caller).runs(f"loop-{task_id}") + runs, task_id
 
 
-@operation("person")
+@operation("person", "agent")
 def stop(caller: Caller, name: str | None) -> list[str]:
     """Stop a deployment, or a Task's detached loop and its servers; with no name, all of them."""
-    runs, task_id = _runs(caller, name) if name else (_launcher(caller).runs(), None)
+    is_person = caller.actor.role == "person"
+    runs, task_id = (
+        (_launcher(caller).runs(), None) if is_person and not name else _runs(caller, name or caller.task or "")
+    )
     stopped = [run.labels.get("name") or run.labels["tasks"] for run in runs if run.ending() is None]
     for run in runs:
         run.stop()
-    if task_id:
+    if task_id and is_person:
         with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
-            for run in LocalLauncher(caller.workspace.task_runs(task_id)).runs():
+            for run in caller.workspace.all_runs(task_id):
                 stopped += [run.id] if run.ending() is None else []
                 run.stop()
     return stopped
 
 
-@operation("person")
+@operation("person", "agent")
 def log_source(caller: Caller, name: str, arm: str | None) -> Run:
     """A deployment, or a Task's detached loop, or else the last thing that the Task launched for `arm`."""
     runs, task_id = _runs(caller, name)

@@ -17,9 +17,12 @@ from inferforge.tasks.events import (
     Moved,
     Opened,
     Routing,
+    Told,
 )
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import UNFINISHED, Task
+
+MAX_MESSAGE = 2000
 
 
 def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
@@ -37,6 +40,15 @@ def _end(caller: Caller, task_id: str, move: Moved) -> Task:
 @operation("person")
 def clarify(caller: Caller, task_id: str, text: str) -> Task:
     return _update(caller, task_id, lambda _: [Clarified(text)])
+
+
+@operation("person")
+def tell(caller: Caller, task_id: str, text: str) -> Task:
+    """Put words in the agent's next brief. They are the answer, if it has asked a question."""
+    if len(text) > MAX_MESSAGE:
+        raise BadInput(f"a message has at most {MAX_MESSAGE:,} characters.", "Put the rest in the Task's folder.")
+    answered = Moved("running", "answered")
+    return _update(caller, task_id, lambda task: [Told(text), answered] if task.waits_for == "answer" else [Told(text)])
 
 
 @operation("person")
@@ -83,17 +95,17 @@ def abandon(caller: Caller, task_id: str, reason: str) -> Task:
     return _end(caller, task_id, Moved("abandoned", reason))
 
 
-@operation("person", "agent")
+@operation("person", "agent", own=True)
 def reject(caller: Caller, task_id: str, reason: str) -> Task:
     return _end(caller, task_id, Moved("rejected", reason))
 
 
-@operation(*ANYONE)
+@operation(*ANYONE, own=True)
 def hand_off(caller: Caller, task_id: str, handoff: Handoff) -> Task:
     return _end(caller, task_id, Moved("handed_off", handoff.state, handoff=handoff))
 
 
-@operation("person", "agent")
+@operation("person")
 def open_block(caller: Caller, task_id: str, sub_target: str, exit_condition: str) -> Task:
     task = wake(caller.workspace, caller.store.load(task_id))
     return _update(
@@ -103,7 +115,7 @@ def open_block(caller: Caller, task_id: str, sub_target: str, exit_condition: st
     )
 
 
-@operation("person", "agent")
+@operation("person")
 def close_block(caller: Caller, task_id: str, handoff: str) -> Task:
     take_snapshot(caller.workspace, caller.store.load(task_id))
     return _update(caller, task_id, lambda _: [Closed(handoff)])

@@ -1,5 +1,6 @@
 """Looking at Tasks."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -9,14 +10,23 @@ from inferforge.loop.driver import is_driven, next_step
 from inferforge.ops.caller import Caller, operation
 from inferforge.store.store import row_of
 from inferforge.tasks.life import ANYONE
-from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.tasks.state import Task
 
 View = dict[str, Any]
-STATUS_ROWS = 30
+STATUS_ROWS = 30  # of each state
+ENDED_DAYS = 3
 
 
 def brief(task: Task) -> View:
-    return row_of(task)._asdict() | {"next": next_step(task)}
+    best = task.best
+    return row_of(task)._asdict() | {
+        "waits_for": task.waits_for,
+        "block": task.block and task.block.sub_target,
+        "best": best and best.line,
+        "budget": task.budget,
+        "spent": task.spent,
+        "next": next_step(task),
+    }
 
 
 def full(task: Task) -> View:
@@ -34,8 +44,7 @@ def full(task: Task) -> View:
         "summary": task.summary,
         "blocks": task.blocks,
         "verdict": verdicts[-1] if verdicts else None,
-        "budget": task.budget,
-        "spent": task.spent,
+        "told": [text for _, text in task.told],
         "handoff": task.handoff,
         "supersedes": task.supersedes,
         "successor": task.successor,
@@ -65,24 +74,26 @@ def evidence(caller: Caller, task_id: str, block: int | None = None) -> Any:
 @operation("person")
 def status(caller: Caller) -> View:
     """What needs a person now, and what is under way."""
-    groups = {"needs_you": ("damaged", "verified", "waiting"), "running": ("running",), "open": ("open",)}
+    shown = ("damaged", "verified", "waiting", "running", "open", "handed_off", "rejected")
     counts, rows = caller.store.query(
-        lambda index: (
-            index.counts(),
-            {name: index.rows(states, STATUS_ROWS) for name, states in groups.items()},
-        )
+        lambda index: (index.counts(), [row for state in shown for row in index.rows((state,), STATUS_ROWS)])
     )
-    view: dict[str, list[View]] = {name: [] for name in groups}
-    for name, group in rows.items():
-        for row in group:
-            item = (
-                row._asdict() | {"next": "iforge doctor"}
-                if row.state == "damaged"
-                else brief(caller.store.load(row.id))
-            )
-            if row.state == "running" and not is_driven(caller.workspace, row.id):
-                view["needs_you"].append(item | {"reason": "nothing is running it"})
-            else:
-                view[name].append(item | {"next": ""} if name == "running" else item)
-    more = sum(counts.get(state, 0) for state in (*UNFINISHED, "verified", "damaged")) - sum(map(len, rows.values()))
+    view: dict[str, list[View]] = {name: [] for name in ("needs_you", "running", "ended", "open")}
+    since = (datetime.now(UTC) - timedelta(days=ENDED_DAYS)).isoformat()
+    for row in rows:
+        if row.state == "damaged":
+            view["needs_you"].append(row._asdict() | {"next": "iforge doctor"})
+        elif row.state not in ("handed_off", "rejected") or row.updated > since:
+            group, item = _placed(caller, caller.store.load(row.id))
+            view[group].append(item)
+    more = sum(max(0, counts.get(state, 0) - STATUS_ROWS) for state in shown[:5])
     return view | {"not_shown": more, "counts": counts}
+
+
+def _placed(caller: Caller, task: Task) -> tuple[str, View]:
+    item = brief(task)
+    if task.state == "running" or task.waits_for == "model":
+        if not is_driven(caller.workspace, task.id):
+            return "needs_you", item | {"reason": "nothing is running it"}
+        return "running", item | {"reason": task.reason if task.waits_for else "", "next": f"iforge logs -f {task.id}"}
+    return {"open": "open", "verified": "needs_you", "waiting": "needs_you"}.get(task.state, "ended"), item

@@ -1,16 +1,10 @@
-"""Working on a Task: choosing its candidate, verifying it, and running its loop."""
-
-import os
-import sys
+"""Working on a Task: choosing its candidate, and verifying it."""
 
 from msgspec.structs import replace
 
 from inferforge.config.points import change
 from inferforge.errors import BadInput, ForgeError
-from inferforge.launch.base import Spec
-from inferforge.launch.local import LocalLauncher
 from inferforge.loop import goal
-from inferforge.loop.advance import advance, check_sweepable
 from inferforge.loop.driver import BY_HARNESS, checkpoint, driving, ensure_block, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
@@ -22,10 +16,9 @@ from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
 
 
-@operation("person", "agent")
+@operation("person", "agent", own=True)
 def set_candidate(caller: Caller, task_id: str, settings: list[str]) -> Task:
-    task_id = caller.store.resolve(task_id)
-    with driving(caller.workspace, task_id):
+    with caller.driving(task_id):
         task = caller.store.load(task_id)
         if not (task.baseline and task.candidate and task.start_point):
             raise BadInput(f"Task {task.id} has no Point.", "Supersede it with one that has context.point.")
@@ -37,10 +30,26 @@ def set_candidate(caller: Caller, task_id: str, settings: list[str]) -> Task:
         return caller.store.append(task.id, caller.actor, Proposed(changes, task.summary))
 
 
-@operation("person", "agent")
+@operation("person", "agent", own=True)
+def check(caller: Caller, task_id: str) -> Verdict:
+    """Try the Scope, the builds and the cheap checks on the candidate as it is now."""
+    workspace = caller.workspace
+    with caller.driving(task_id):
+        take_snapshot(workspace, task := wake(workspace, caller.store.load(task_id)))
+        return goal.check_cheaply(
+            workspace, ensure_block(workspace, task, "Work in the Task's folder"), caller.progress
+        )
+
+
+@operation("person", "agent", own=True)
 def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | None = None) -> Verdict:
     """Verify the Task's candidate. A pass makes the Task verified."""
-    workspace, store, task_id = caller.workspace, caller.store, caller.store.resolve(task_id)
+    workspace, store = caller.workspace, caller.store
+    if caller.in_loop:
+        hint = f"Ask for it: iforge block end {task_id} --handoff … --candidate …. For the cheap checks, add --quick."
+        raise ForgeError("Verification runs between blocks, when no agent can disturb it.", hint, rule="L6")
+    if again and caller.actor.role != "person":
+        raise ForgeError("to measure an unchanged candidate again is a person's decision.", "Change it.", rule="V4")
     with driving(workspace, task_id):
         task = store.load(task_id)
         if summary is not None and summary != task.summary:
@@ -49,7 +58,7 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
             return _stored(task.verdicts[-1], "")
         task = take_snapshot(workspace, wake(workspace, task))
         if not goal_met(task) or task.state != "running":
-            files = goal.artifacts(workspace, task)
+            files = (goal.artifacts if caller.actor.role == "person" else goal.candidate_files)(workspace, task)
             stored = goal.stored_verdict(task, goal.subject(workspace, task, files))
             if stored and stored.verdict != "pass" and not again:
                 return _stored(stored, " To measure it afresh, add --again.")
@@ -63,26 +72,3 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
 
 def _stored(verdict: Verdict, hint: str) -> Verdict:
     return replace(verdict, notes=(*verdict.notes, f"The candidate is unchanged, so this is its stored verdict.{hint}"))
-
-
-@operation("person")
-def run(caller: Caller, task_id: str) -> Task:
-    """Advance the Task until it ends or waits for a person."""
-    task_id = caller.store.resolve(task_id)
-    with driving(caller.workspace, task_id):
-        while (task := advance(caller.workspace, task_id, caller.progress)).state == "running":
-            pass
-    return task
-
-
-@operation("person")
-def run_detached(caller: Caller, tasks: list[Task]) -> None:
-    """Leave the Tasks running, one after another, in a process that outlives the terminal."""
-    for task in tasks:
-        check_sweepable(task)
-        with driving(caller.workspace, task.id):
-            pass
-    ids = [task.id for task in tasks]
-    argv = [sys.executable, "-P", "-m", "inferforge", "run", *ids]
-    spec = Spec(argv=argv, cwd=str(caller.workspace.root), labels={"tasks": " ".join(ids)})
-    LocalLauncher(caller.workspace.own_runs).start(f"loop-{os.urandom(4).hex()}", spec)

@@ -37,5 +37,9 @@ def show_figure(value: float | None, unit: str = "") -> str:
 def show_duration(time: float) -> str:
     minutes, rest = divmod(round(time), 60)
     if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+        return (
+            f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+            if minutes < 48 * 60
+            else f"{minutes // (24 * 60)} days"
+        )
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{rest} s"

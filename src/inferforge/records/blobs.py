@@ -28,7 +28,10 @@ class Blobs:
 
     def put(self, data: bytes) -> str:
         name = digest(data)
-        write_whole(self.path(name), zlib.compress(data, 3, wbits=31))
+        try:
+            self.get(name)
+        except Damaged:
+            write_whole(self.path(name), zlib.compress(data, 3, wbits=31))
         return name
 
     def get(self, name: str) -> bytes:

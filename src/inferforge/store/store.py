@@ -33,7 +33,18 @@ from inferforge.tasks.state import Task, fold
 T = TypeVar("T")
 _DECODER = msgspec.json.Decoder(Record[AnyEvent])
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
-_PROSE = {"text", "reason", "reasons", "notes", "summary", "handoff", "command", "sub_target", "exit_condition"}
+_PROSE = {
+    "text",
+    "reason",
+    "reasons",
+    "notes",
+    "summary",
+    "handoff",
+    "command",
+    "sub_target",
+    "exit_condition",
+    "result",
+}
 
 
 def new_id() -> str:
@@ -185,7 +196,7 @@ def _clean(event: AnyEvent) -> AnyEvent:
         if isinstance(value, dict):
             return {
                 k: v
-                if k in ("contract", "point", "changes", "baseline", "candidate")
+                if k in ("contract", "point", "changes", "baseline", "candidate") and not prose
                 else walk(v, prose or k in _PROSE)
                 for k, v in value.items()
             }

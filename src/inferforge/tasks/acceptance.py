@@ -54,7 +54,7 @@ def _bare(draft: Draft, check: str) -> list[str]:
 
 
 def needs_agreement(draft: Draft) -> list[str]:
-    """The serving checks that claim a gain while nothing checks the answers at their Point."""
+    """The serving checks of a candidate that may differ, while nothing checks the answers at their Point."""
     checked = [draft.point_of(n) for n, c in draft.verification.items() if isinstance(c, Accuracy | Agreement)]
     claims = []
     for name in _claiming(draft, written_gates(draft)):
@@ -65,8 +65,9 @@ def needs_agreement(draft: Draft) -> list[str]:
 
 
 def _claiming(draft: Draft, written: list[Gate]) -> list[str]:
-    names = (gate.check for gate in written if gate.claims_gain)
-    return [name for name in dict.fromkeys(names) if isinstance(draft.verification[name], Serving)]
+    compared = {gate.check for gate in written if gate.relative}
+    serving = [name for name, check in draft.verification.items() if isinstance(check, Serving)]
+    return [name for name in serving if name in compared or draft.is_for_a_change]
 
 
 def default_gates(draft: Draft) -> dict[str, str]:

@@ -16,11 +16,14 @@ def is_ready(wanted: Import, upstream: str) -> bool:
     return upstream in ("verified", "delivered", *wanted.also)
 
 
-def start(task: Task, sources: Sequence[Task]) -> tuple[Started, list[str]]:
-    """The baseline Point and the context, and a line for each conflict among the imports' Points."""
+def start(task: Task, sources: Sequence[Task], before: Task | None) -> tuple[Started, list[str]]:
+    """The baseline Point and the context, and a line for each conflict among the imports' Points.
+
+    `before` is the Task that this one follows, whose memory it keeps.
+    """
     context, point = task.contract.context, task.contract.context.point
     items = [ContextItem(note, "Custom Setup", "assumed") for note in context.notes]
-    items += [item for source in sources for item in _imported(source)]
+    items += [item for source in (before, *sources) if source for item in _imported(source)]
     changes: Changes = {}
     owners: dict[str, str] = {}
     clashes = []
@@ -43,8 +46,9 @@ def _imported(source: Task) -> Iterator[ContextItem]:
     origin = f"Task {source.id}"
     for verdict in source.verdicts:
         if verdict.verdict != "invalid":
-            yield ContextItem(f"{verdict.what}: {verdict.verdict}, {verdict.why}", origin, "verified")
+            yield ContextItem(verdict.line, origin, "verified")
     claims = {"summary": source.summary, "rejected": source.reason if source.state == "rejected" else ""}
+    claims["last handoff"] = next((block.result.handoff for block in reversed(source.blocks) if block.result), "")
     for field, text in (claims | (asdict(source.handoff) if source.handoff else {})).items():
         if text:
             yield ContextItem(f"{field}: {text}", origin, "assumed")

@@ -16,6 +16,8 @@ TaskType = Literal[
     "custom",
 ]
 Waivable = Literal["throughput", "latency", "correctness", "stability"]
+Difficulty = Literal["low", "medium", "high"]
+Load = Literal["low", "high"]
 ANY = "any"
 Commits = dict[str, str]  # by repo
 
@@ -30,6 +32,10 @@ class CheckSpec(Schema, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def needs_server(self) -> bool:
         return True
+
+    @property
+    def is_cheap(self) -> bool:
+        return not self.needs_server and self.kind != "review"
 
 
 class Serving(CheckSpec, frozen=True, tag="serving"):
@@ -68,7 +74,13 @@ class Review(CheckSpec, frozen=True, tag="review"):
         return False
 
 
-AnyCheck = Serving | Command | Accuracy | Agreement | Review
+class Citations(CheckSpec, frozen=True, tag="citations"):
+    @property
+    def needs_server(self) -> bool:
+        return False
+
+
+AnyCheck = Serving | Command | Accuracy | Agreement | Review | Citations
 
 
 class Import(Schema, frozen=True):
@@ -120,6 +132,23 @@ class Exit(Schema, frozen=True):
     artifacts: tuple[Text, ...] = ()
 
 
+class SubTarget(Schema, frozen=True):
+    """What a Loop Block is for, and what its routing follows (L2, L3)."""
+
+    sub_target: Text
+    exit_condition: Text
+    difficulty: Difficulty = "medium"
+    context_load: Load = "low"
+
+
+class Guide(Schema, frozen=True):
+    """What a Task keeps of its Playbook."""
+
+    name: str
+    first: SubTarget
+    text: str  # a blob
+
+
 class Draft(Schema, frozen=True):
     """A Task as its author wrote it."""
 
@@ -127,6 +156,7 @@ class Draft(Schema, frozen=True):
     type: TaskType
     goal: Text
     key: str | None = None
+    playbook: Text | None = None  # by default, that of its type
     context: Context = Context()
     scope: Scope = Scope()
     candidates: tuple[Point, ...] = ()
@@ -137,6 +167,10 @@ class Draft(Schema, frozen=True):
     exit: Exit = Exit()
     workstream: str | None = None
     constraints: tuple[str, ...] = ()
+
+    @property
+    def is_for_a_change(self) -> bool:
+        return bool(self.scope.paths or self.scope.may_change or self.candidates)
 
     def point_of(self, check: str) -> Point | None:
         return self.verification[check].point or self.context.point
@@ -149,6 +183,7 @@ class Contract(Draft, frozen=True):
     files: dict[str, str] = {}  # the datasets and checks' files in the workspace, each with its SHA-256
     inherits: str | None = None  # an upstream Task, if the Point is that of the imports
     recipes: dict[str, Recipe] = {}
+    guide: Guide | None = None
 
     @property
     def judges_its_imports(self) -> bool:

@@ -1,11 +1,12 @@
 """Everything that can happen to a Task. These are stored: add fields with defaults, and change none."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
 
 from inferforge.points.schema import Point, Schema, Text
-from inferforge.tasks.contract import Budget, Commits, Contract
+from inferforge.tasks.contract import Budget, Commits, Contract, Difficulty, Load, SubTarget
 from inferforge.tasks.verdict import Verdict
 
 State = Literal[
@@ -19,6 +20,13 @@ State = Literal[
     "abandoned",
     "superseded",
 ]
+
+
+Tier = Literal["lower", "mid", "strongest"]
+Fault = Literal[
+    "quota", "unreachable", "login", "setup", "overflow", "silent", "crash", "malformed", "budget", "interrupted"
+]
+Yield = Literal["gain", "work", "nothing"]  # a better verdict than any before; a recorded step; neither
 
 
 class ContextItem(msgspec.Struct, frozen=True):
@@ -39,11 +47,37 @@ class Handoff(Schema, frozen=True):
     start: Text
 
 
-class Routing(msgspec.Struct, frozen=True):
-    """Who executes a Loop Block, and why."""
+class Routing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Who executes a Loop Block, and why (L3)."""
 
     executor: str
     reason: str
+    tier: Tier | None = None
+    model: str | None = None
+    topology: Literal["single", "multi"] | None = None
+    fallbacks: tuple[str, ...] = ()  # each choice that the runtime lacks
+
+    @property
+    def line(self) -> str:
+        choices = [f"{self.tier} tier" if self.tier else "", self.model, "multi-agent" * (self.topology == "multi")]
+        return ", ".join(filter(None, [self.executor, *choices]))
+
+
+class BlockResult(Schema, frozen=True):
+    """How an agent ends a Loop Block: with its handoff, and exactly one of the other four."""
+
+    handoff: Text
+    next: SubTarget | None = None
+    candidate: Text | None = None  # a summary of what is to be verified
+    reject: Text | None = None
+    question: Text | None = None
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    input_tokens: int = 0  # with the cached ones
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None  # None if it is not known
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -69,12 +103,19 @@ class Started(Event, frozen=True):
 class Moved(Event, frozen=True):
     to: State
     reason: str
-    waits_for: Literal["resume", "approval", "repair"] | None = None
+    waits_for: Literal["resume", "approval", "repair", "answer", "model"] | None = None
     successor: str | None = None
     handoff: Handoff | None = None
+    until: datetime | None = None  # when the model is tried again
 
 
 class Clarified(Event, frozen=True):
+    text: str
+
+
+class Told(Event, frozen=True):
+    """A person's words for the agent. They change nothing that is judged."""
+
     text: str
 
 
@@ -113,10 +154,47 @@ class Opened(Event, frozen=True):
     exit_condition: str
     routing: Routing
     changes: dict[str, Any] | None = None  # the candidate, where the block is about one
+    difficulty: Difficulty = "medium"
+    context_load: Load = "low"
+
+
+class Launched(Event, frozen=True):
+    """An agent is about to start under this run id. Any driver starts it or attaches to it, so it runs once."""
+
+    run: str
+    agent: str
+    runtime: str
+    resumes: str | None = None  # the agent's own id of a conversation that was broken off
+
+
+class Reported(Event, frozen=True):
+    result: BlockResult
+
+
+class Worked(Event, frozen=True):
+    """The Execution Record of an agent's run."""
+
+    launch: Launched
+    seconds: float
+    transcript: str  # a blob
+    usage: Usage = Usage()
+    steps: int = 0
+    session: str | None = None
+    models: tuple[str, ...] = ()  # those that answered, where the runtime says
+    fallbacks: tuple[str, ...] = ()
+    fault: Fault | None = None
+    text: str = ""  # what went wrong, or else its last words
+
+
+class Checked(Event, frozen=True):
+    """The cheap checks alone. It is no attempt, and never a pass."""
+
+    verdict: Verdict
 
 
 class Closed(Event, frozen=True):
     handoff: str
+    yielded: Yield = "work"
 
 
 class Confirming(Event, frozen=True):
@@ -149,6 +227,11 @@ AnyEvent = (
     | Executed
     | Reproduced
     | Opened
+    | Told
+    | Launched
+    | Reported
+    | Worked
+    | Checked
     | Closed
     | Confirming
     | Judged

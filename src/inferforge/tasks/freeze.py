@@ -13,6 +13,7 @@ from inferforge.tasks.contract import (
     Accuracy,
     Agreement,
     AnyCheck,
+    Citations,
     Command,
     Contract,
     Draft,
@@ -22,12 +23,16 @@ from inferforge.tasks.contract import (
 )
 from inferforge.tasks.scope import check_repo, tidy_scope
 
+_DOCUMENTS = ("plan", "research", "online_diagnosis")
+
 
 def freeze(draft: Draft, files: dict[str, str], inherits: str | None = None) -> Contract:
     """`files` holds the hash of each of the Draft's `datasets`."""
     if not draft.verification:
         measured = draft.acceptance and draft.context.point
         draft = replace(draft, verification={"serve": Serving()} if measured else {"review": Review()})
+    if draft.type in _DOCUMENTS and draft.exit.artifacts and Citations() not in draft.verification.values():
+        draft = replace(draft, verification={"citations": Citations()} | draft.verification)
     _check(draft)
     draft = replace(draft, scope=tidy_scope(draft))
     checks: dict[str, AnyCheck] = dict(draft.verification)

@@ -47,7 +47,12 @@ _STEPS: dict[type, Step] = {
     events.Created: Step("get another Contract", (), (), "T4"),
     events.Started: Step("start", ("harness",), ("open",), "T1"),
     events.Clarified: Step("be clarified", ("person",), _ALIVE, "T4"),
-    events.Extended: Step("get more budget", ("person",), UNFINISHED, "T7"),
+    events.Told: Step("be told anything", ("person",), UNFINISHED, "T7"),
+    events.Extended: Step("get more budget", ("person", "harness"), UNFINISHED, "T7"),
+    events.Launched: Step("start an agent", ("harness",), ("running",), "L2"),
+    events.Reported: Step("take a block's result", ("person", "agent"), ("running",), "L2"),
+    events.Worked: Step("get an Execution Record", ("harness",), get_args(State), "L2"),
+    events.Checked: Step("be checked", ("harness",), ("running", "waiting"), "L6"),
     events.Proposed: Step("change its candidate", ANYONE, UNFINISHED, "T4"),
     events.Snapshotted: Step("change its candidate", ("harness",), UNFINISHED, "T4"),
     events.Executed: Step("get an Execution Record", ("harness",), get_args(State), "L2"),
@@ -89,19 +94,27 @@ def _fault(task: Task, event: AnyEvent, actor: Actor) -> tuple[str, str] | None:
             )
         case events.Opened() if goal_met(task):
             return "its goal is already met", f"Finish it: iforge verify {task.id}"
-        case events.Closed() | events.Judged() if not task.block:
+        case events.Launched() if task.launched:
+            return "one is at work already", f"Attach to it: iforge run {task.id}"
+        case events.Extended() if actor.role != "person" and (task.budget.blocks or task.budget.hours):
+            return "only a person can add to a budget", f"iforge task extend {task.id}"
+        case events.Closed() | events.Judged() | events.Checked() | events.Launched() | events.Reported() if (
+            not task.block
+        ):
             return (
                 "no Loop Block is open",
                 f"Open one: iforge block open {task.id} SUB_TARGET --exit CONDITION",
             )
         case events.Moved(to="verified") if not goal_met(task):
             return "its candidate has not passed Verification", f"Measure it: iforge verify {task.id}"
-        case events.Moved(to="running") if task.waits_for == "resume" and actor.role != "person":
+        case events.Moved(to="running" | "waiting") if task.waits_for == "resume" and actor.role != "person":
             return "a person paused it", f"Resume it: iforge task resume {task.id}"
         case events.Moved(to="handed_off", handoff=None):
             return "it has no Follow-up Handoff", "Give all five fields."
-        case events.Moved(to="rejected") if not rejection_evidence(task):
-            hint = f"Measure one with `iforge verify {task.id}`, or hand the Task off."
+        case events.Moved(to="rejected") | events.Reported(events.BlockResult(reject=str())) if not rejection_evidence(
+            task
+        ):
+            hint = f"Have one measured (`iforge verify {task.id}`, or a block's candidate), or hand the Task off."
             return "no changed candidate has been measured and fallen short", hint
         case events.Decided() if not task.request or task.request.subject != event.subject:
             return "it has no open request", "See what needs you: iforge status"

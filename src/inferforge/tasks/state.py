@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from math import inf
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from inferforge.points.dimensions import apply_changes
 from inferforge.points.schema import Point
 from inferforge.records.log import Record
 from inferforge.tasks import events
-from inferforge.tasks.contract import Budget, Commits, Contract
+from inferforge.tasks.contract import Budget, Commits, Contract, Difficulty, Load, SubTarget
 from inferforge.tasks.events import AnyEvent, ContextItem, Handoff, Routing, State
 from inferforge.tasks.verdict import Verdict
 
@@ -25,9 +26,20 @@ class Block(msgspec.Struct):
     sub_target: str
     exit_condition: str
     routing: Routing
+    opened: datetime
+    difficulty: Difficulty = "medium"
+    context_load: Load = "low"
+    runs: list[events.Worked] = []  # of its agent; more than one if it was broken off
+    result: events.BlockResult | None = None
+    checked: Verdict | None = None
+    changed: bool = False  # whether its candidate changed in it
     verdicts: list[Verdict] = []
     executions: list[events.Executed] = []
     handoff: str | None = None  # set when it closes
+
+    @property
+    def target(self) -> SubTarget:
+        return SubTarget(self.sub_target, self.exit_condition, self.difficulty, self.context_load)
 
 
 class Task(msgspec.Struct, kw_only=True):
@@ -41,6 +53,7 @@ class Task(msgspec.Struct, kw_only=True):
     state: State = "open"
     reason: str = ""
     waits_for: str | None = None
+    until: datetime | None = None
     started: bool = False
     baseline: Point | None = None
     context: tuple[ContextItem, ...] = ()
@@ -54,6 +67,10 @@ class Task(msgspec.Struct, kw_only=True):
     blocks: list[Block] = []
     confirmations: int = 0
     clarifications: list[str] = []
+    told: list[tuple[int, str]] = []  # each message, and the block in or after which it came
+    launched: events.Launched | None = None  # the agent's run that has no record yet
+    agent: str | None = None  # the last that was launched
+    stalled: int = 0  # blocks that yielded nothing, since the last gain or word from a person
     request: events.Requested | None = None
     decisions: dict[str, events.Decided] = {}
     handoff: Handoff | None = None
@@ -86,22 +103,46 @@ class Task(msgspec.Struct, kw_only=True):
         return self.state in ("verified", "delivered")
 
     @property
+    def executions(self) -> list[events.Executed]:
+        return [record for block in self.blocks for record in block.executions]
+
+    @property
+    def best(self) -> Verdict | None:
+        """The first of the verdicts that came closest to the goal."""
+        return max((v for v in self.verdicts if v.verdict != "invalid"), key=lambda v: v.standing, default=None)
+
+    @property
     def spent(self) -> dict[str, float]:
         """How much of each budget is used. Hours are those of work, so waiting costs nothing."""
-        verifying = sum(verdict.seconds for verdict in self.verdicts)
-        executing = sum(record.seconds for block in self.blocks for record in block.executions)
+        runs = [run for block in self.blocks for run in block.runs]
+        verdicts = self.verdicts + [block.checked for block in self.blocks if block.checked]
+        commands = [record for block in self.blocks if not block.runs for record in block.executions]
         return {
             "blocks": len(self.blocks),
-            "hours": (verifying + executing) / 3600,
-            "gpu_hours": sum(verdict.gpu_hours for verdict in self.verdicts),
+            "hours": sum(each.seconds for kind in (runs, verdicts, commands) for each in kind) / 3600,
+            "gpu_hours": sum(verdict.gpu_hours for verdict in verdicts),
+            "usd": sum(run.usage.usd or 0 for run in runs),
+            "tokens": sum(run.usage.input_tokens + run.usage.output_tokens for run in runs),
         }
+
+    def left(self, name: str) -> float:
+        """How much of one budget is left."""
+        return (getattr(self.budget, name) or inf) - self.spent[name]
+
+    @property
+    def exhausted(self) -> str | None:
+        """Which budget is spent, if one is. The open block has been paid for."""
+        for name, used in self.spent.items():
+            if (limit := getattr(self.budget, name, None)) and used - bool(name == "blocks" and self.block) >= limit:
+                return f"the budget of {limit:g} {name.replace('gpu_', 'GPU-').replace('usd', 'USD')} is spent"
+        return None
 
 
 def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = None) -> Task:
     """Apply `records` to `task`, or to nothing. No rule is checked here: what was recorded, happened."""
     for record in records:
         if task:
-            _apply(task, record.event)
+            _apply(task, record.event, record.at)
             task.clock, task.updated = record.clock, record.at
         elif isinstance(first := record.event, events.Created):
             task = Task(
@@ -121,7 +162,11 @@ def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = 
     return task
 
 
-def _apply(task: Task, event: AnyEvent) -> None:
+def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
+    if task.blocks and (
+        isinstance(event, events.Snapshotted) or (isinstance(event, events.Proposed) and event.changes != task.changes)
+    ):
+        task.blocks[-1].changed = True
     match event:
         case events.Started():
             task.state, task.reason, task.started = "running", "", True
@@ -136,7 +181,7 @@ def _apply(task: Task, event: AnyEvent) -> None:
             task.reproductions.append(event.verdict)
         case events.Moved():
             task.state, task.reason, task.waits_for = event.to, event.reason, event.waits_for
-            task.successor, task.handoff = event.successor, event.handoff
+            task.successor, task.handoff, task.until = event.successor, event.handoff, event.until
         case events.Clarified():
             task.clarifications.append(event.text)
         case events.Extended():
@@ -144,11 +189,26 @@ def _apply(task: Task, event: AnyEvent) -> None:
         case events.Proposed():
             task.changes, task.summary, task.request = event.changes, event.summary, None
         case events.Opened():
-            task.blocks.append(Block(len(task.blocks) + 1, event.sub_target, event.exit_condition, event.routing))
+            about = event.sub_target, event.exit_condition, event.routing, at, event.difficulty, event.context_load
+            task.blocks.append(Block(len(task.blocks) + 1, *about))
             if event.changes is not None:
                 task.changes = event.changes
         case events.Closed() if task.blocks:
             task.blocks[-1].handoff = event.handoff
+            task.stalled = 0 if event.yielded == "gain" else task.stalled + (event.yielded == "nothing")
+        case events.Told():
+            task.told.append((len(task.blocks), event.text))
+            task.stalled = 0
+        case events.Launched():
+            task.launched, task.agent = event, event.agent
+        case events.Worked() if task.blocks:
+            task.launched = None
+            task.blocks[-1].runs.append(event)
+        case events.Reported() if task.blocks:
+            task.blocks[-1].result = event.result
+            task.summary = event.result.candidate or task.summary
+        case events.Checked() if task.blocks:
+            task.blocks[-1].checked = event.verdict
         case events.Confirming():
             task.confirmations += 1
         case events.Judged() if task.blocks:

@@ -1,6 +1,7 @@
 """What a Verification concludes."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any, Literal
 
 import msgspec
@@ -89,12 +90,30 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.changes or self.paths)
 
     @property
+    def line(self) -> str:
+        return f"{self.what}: {self.verdict}, {self.why}"
+
+    @property
+    def falls_short(self) -> bool:
+        return self.verdict in ("fail", "invalid")
+
+    @property
+    def standing(self) -> tuple[int, int, float]:
+        """How close it came, for telling progress from a stall: by outcome, gates passed, and the first effect."""
+        first = next((gate for gate in self.gates if gate.change is not None or gate.candidate is not None), None)
+        figure = (first.candidate if first.change is None else first.change) if first else None
+        sign = -1 if first and "<" in first.expr else 1
+        passed = sum(gate.verdict == "pass" for gate in self.gates)
+        return PRECEDENCE.index(self.verdict), passed, -inf if figure is None else sign * figure
+
+    @property
     def why(self) -> str:
         """One line on what decided it."""
         if self.reasons:
             return self.reasons[0].splitlines()[0]
         deciding = [gate for gate in self.gates if gate.verdict == self.verdict]
-        return "; ".join(f"{gate.expr}{_figure(gate)}" for gate in deciding[: 1 if self.verdict == "pass" else 2])
+        why = "; ".join(f"{gate.expr}{_figure(gate)}" for gate in deciding[: 1 if self.verdict == "pass" else 2])
+        return why or "no gate that was measured failed"
 
 
 def _figure(gate: Finding) -> str:

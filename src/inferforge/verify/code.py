@@ -101,17 +101,19 @@ class Code:
         self._staged.clear()
         self._held.close()
 
+    def build(self, arm: ArmName, point: Point | None, progress: Progress, label: str = "") -> Staged:
+        staged = Staged.at(self._workspace, self._folder / (label or arm), self.commits[arm], self._contract.recipes)
+        try:
+            return staged.built(toolchain(point, self._workspace.root), self._held, progress, self._cache)
+        except BuildFailed as error:
+            if arm == "candidate":  # it is the candidate's fault only if the baseline builds
+                self.build("baseline", point, progress)
+            raise Stop.broken(arm, error) from None
+
     def stage(self, arm: ArmName, point: Point | None, progress: Progress, label: str = "") -> Staged:
         label = label or arm
         if label not in self._staged:
-            tools = toolchain(point, self._workspace.root)
-            staged = Staged.at(self._workspace, self._folder / label, self.commits[arm], self._contract.recipes)
-            try:
-                staged = staged.built(tools, self._held, progress, self._cache)
-            except BuildFailed as error:
-                if arm == "candidate":  # it is the candidate's fault only if the baseline builds
-                    self.stage("baseline", point, progress)
-                raise Stop.broken(arm, error) from None
+            staged = self.build(arm, point, progress, label)
             staged.check_out(self._held)
             self.builds |= {build.key: {"repo": name, **build.facts} for name, build in staged.builds.items()}
             self._staged[label] = staged
@@ -169,6 +171,9 @@ class Code:
         """What a process loaded. Raises Stop if that was not the arm's own code."""
         if fault := provenance.foreign(staged, loaded):
             raise Stop("invalid", f"The {arm}'s {what} {fault}", by="baseline")
+        for name, changed in self.changes.items():
+            if new := provenance.stand_ins(staged, name, changed, loaded):
+                raise Stop("invalid", f"The {arm}'s {what} loaded {some(new)} in place of an installed module.")
         return {name: provenance.account(staged, name, changed, loaded) for name, changed in self.changes.items()}
 
     def audit_server(self, arm: ArmName, mapped: Iterable[Path]) -> None:
@@ -190,3 +195,5 @@ class Code:
             raise Stop("invalid", f"The candidate's server never loaded {paths}, so both arms ran the same code.")
         self.notes = [note for note in self.notes if not note.startswith("The server never")]
         self.notes += [f"The server never loaded {paths}."] if idle else []
+        if not idle and not any(each.changed or each.from_build for each in ran.values()):
+            self.notes.append("The server never imported a changed file, and whether it read the others is not known.")

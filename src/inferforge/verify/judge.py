@@ -220,5 +220,6 @@ def _examples(pair: Pair, scores: list[float], before: list[float]) -> list[str]
     for item in lost[:2]:
         question, answer = pair.candidate.texts[item]
         earlier = f"\n  baseline   {quote(pair.baseline.texts[item][1])}" if pair.baseline else ""
-        lines.append(f"{quote(question)}{earlier}\n  candidate  {quote(answer)}")
+        right = f"\n  expected   {quote(pair.candidate.expected[item])}" if pair.candidate.expected else ""
+        lines.append(f"{quote(question)}{right}{earlier}\n  candidate  {quote(answer)}")
     return lines

@@ -10,6 +10,7 @@ from inferforge.workspace.staging import Staged
 from inferforge.workspace.vault import Change, blob_id
 
 Loaded = dict[Path, str]  # each file, and the Python module that it was loaded as, if any
+_HIDES = "!"  # in front of a module that hides one of the same name, further down the path
 _PROSE = (".md", ".rst", ".txt")
 
 
@@ -43,12 +44,18 @@ def foreign(staged: Staged, loaded: Loaded) -> str | None:
         for path, module in strays.items():
             # A file that only the other copy has, such as one in its .venv, is not this repo's code.
             twins = (staged.folder / name / path.relative_to(copy) for copy in copies if path.is_relative_to(copy))
-            if module.partition(".")[0] in recipe.module or (
+            if module.lstrip(_HIDES).partition(".")[0] in recipe.module or (
                 str(path).startswith(prefixes) and any(map(Path.exists, twins))
             ):
                 hint = f"Check pythonpath, build and module under repos.{name} in forge.yaml"
                 return f"loaded {path}, which is not its own checkout or build of {name}. {hint}."
     return None
+
+
+def stand_ins(staged: Staged, name: str, changes: dict[str, Change], loaded: Loaded) -> list[str]:
+    """The new files that were loaded in place of an installed module, such as one that the test runner needs."""
+    hiding = {path for path, module in loaded.items() if module.startswith(_HIDES)}
+    return [f"{name}/{path}" for path, (old, _) in changes.items() if not old and staged.folder / name / path in hiding]
 
 
 def account(staged: Staged, name: str, changes: dict[str, Change], loaded: Loaded) -> Ran:

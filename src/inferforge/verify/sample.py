@@ -15,6 +15,7 @@ class Sample(msgspec.Struct, kw_only=True, omit_defaults=True):
     unsupported: dict[str, str] = {}  # those cells, with the server's words
     items: dict[str, list[float]] = {}  # scores from 0 to 1, in the same order in both arms
     texts: list[tuple[str, str]] = []  # each item's question and answer
+    expected: list[str] = []  # each item's right answer, if it has one
     failure: str | None = None  # why the check did not succeed
     errors: list[str] = []  # what failed requests said
     problems: list[str] = []  # why the measurement cannot be trusted

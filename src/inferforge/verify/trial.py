@@ -65,7 +65,8 @@ class Trial:
         """Fill in `rulings`. Raises Settled or Stop if it ends early."""
         seed = self._random.getrandbits(48)
         single = [name for name in self._checks if name not in self._repeated]
-        single.sort(key=lambda name: (self._checks[name].spec.needs_server, self._checks[name].spec.kind != "command"))
+        specs = {name: check.spec for name, check in self._checks.items()}
+        single.sort(key=lambda name: (specs[name].needs_server, specs[name].kind not in ("command", "citations")))
         for name in single:
             sample = self._take(name, "candidate", seed)
             self._rule(name, Pair(None, sample), [gate for gate in self._gates[name] if not gate.relative])

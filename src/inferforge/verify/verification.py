@@ -16,6 +16,7 @@ from inferforge import __version__
 from inferforge.engines.base import engine_of, server_env
 from inferforge.engines.machine import exclusive_use, gpu_names
 from inferforge.engines.server import check_deployable
+from inferforge.errors import BadInput
 from inferforge.guard.secrets import is_secret_name, redact
 from inferforge.load.endpoint import Endpoint
 from inferforge.points.dimensions import Changes, apply_changes, show_changes
@@ -30,7 +31,6 @@ from inferforge.tasks.scope import outside_scope
 from inferforge.tasks.verdict import Finding, Outcome, Verdict, worst
 from inferforge.verify.arms import Arms, GivenArms, LaunchedArms
 from inferforge.verify.checks.base import Setting, make_check
-from inferforge.verify.checks.serving import check_traffic
 from inferforge.verify.judge import Ruling, unjudged
 from inferforge.verify.sample import ARMS, Stop
 from inferforge.verify.trial import Settled, Trial
@@ -56,6 +56,7 @@ class Verification(msgspec.Struct, kw_only=True):
     progress: Progress
     imported: Changes = {}  # the changes that it started with, which are not the Scope's concern
     given: tuple[Endpoint, Endpoint] | None = None  # servers that are already running
+    quick: bool = False  # only the Scope, the builds, and the cheap checks' own gates
     _trials: list[tuple[list[Point], Trial, Arms]] = []
     _worked: float = 0.0
     _gpu_seconds: float = 0.0
@@ -67,8 +68,12 @@ class Verification(msgspec.Struct, kw_only=True):
         try:
             self._check_scope()
             self._check_launches(groups)
+            if self.quick and (code := self.setting.code):
+                with ExitStack() as stack:
+                    stack.callback(code.release)
+                    code.build("candidate", self.baseline and apply_changes(self.baseline, self.changes), self.progress)
             for points, names in groups:
-                self._try(points, names, [gate for gate in gates if gate.check in names])
+                self._try(points, names, [g for g in gates if g.check in names and not (self.quick and g.relative)])
         except Stop as error:
             stop = error
         except Settled:
@@ -94,6 +99,8 @@ class Verification(msgspec.Struct, kw_only=True):
         """The checks by the Points that they run at: the baseline's and the candidate's."""
         groups: list[tuple[list[Point], list[str]]] = []
         for name, spec in self.contract.verification.items():
+            if self.quick and not spec.is_cheap:
+                continue
             point = spec.point or self.baseline
             points = [point, apply_changes(point, self.changes)] if point else []
             if not (same := next((group for group in groups if group[0] == points), None)):
@@ -106,8 +113,11 @@ class Verification(msgspec.Struct, kw_only=True):
 
     def _check_launches(self, groups: list[tuple[list[Point], list[str]]]) -> None:
         for points, names in groups:
-            if any(isinstance(self.contract.verification[name], Serving) for name in names):
-                check_traffic(points[0])
+            serves = any(isinstance(self.contract.verification[name], Serving) for name in names)
+            if serves and any(grid.images or grid.videos for grid in points[0].scenario.grids):
+                raise BadInput(
+                    "the load generator sends only text, and this Point has images or videos.", "Remove them."
+                )
             if self._needs_servers(names) and not self.given:
                 for point in points:
                     check_deployable(point)
@@ -165,9 +175,14 @@ class Verification(msgspec.Struct, kw_only=True):
         outcomes: list[Outcome] = [
             worst(finding.verdict for finding in findings),
             *([stop.outcome] if stop else []),
+            "inconclusive" if self.quick else "pass",
         ]
         code = self.setting.code
         notes = [note for trial in trials for note in trial.notes] + (code.notes if code else [])
+        if self.contract.is_for_a_change and not (self.changes or (code and code.changed_paths)):
+            notes.append("Nothing has been changed: the candidate is the baseline itself.")
+        if self.quick:
+            notes.append("Only the Scope, the builds and the cheap checks were tried, which never makes a pass.")
         if self.given:
             notes.append("Each arm had one launch, not made by us: a small difference may belong to the launch.")
         launches = Counter(launch["arm"] for _, _, arms in self._trials for launch in arms.launches)

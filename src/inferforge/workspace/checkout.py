@@ -6,7 +6,6 @@ They are not git's linked worktrees, which share settings, stashes and locks, an
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,8 +17,12 @@ T = TypeVar("T")
 
 
 def in_parallel(function: Callable[[A], T], items: Iterable[A]) -> list[T]:
+    if len(listed := list(items)) < 2:
+        return list(map(function, listed))
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(function, items))
+        return list(pool.map(function, listed))
 
 
 def check_out(vault: Vault, commit: str, folder: Path, branch: str) -> dict[str, str]:

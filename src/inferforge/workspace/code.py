@@ -1,6 +1,7 @@
 """A Task's repos, taken together (W3)."""
 
 from contextlib import suppress
+from functools import partial
 
 from inferforge.errors import ForgeError
 from inferforge.tasks.contract import Commits
@@ -22,9 +23,13 @@ def _worktree(workspace: Workspace, task: Task, name: str) -> Worktree:
 def ensure(workspace: Workspace, task: Task) -> None:
     """Have each of a started Task's worktrees in its folder."""
     workspace.task_folder(task.id).mkdir(parents=True, exist_ok=True)
-    in_parallel(
-        lambda name: _worktree(workspace, task, name).ensure(task.commits[name], workspace.repos.hooks), task.commits
-    )
+    missing = [name for name in task.commits if not (workspace.task_folder(task.id) / name).exists()]
+    known = workspace.repos.all() if missing else {}
+
+    def make(name: str) -> None:
+        _worktree(workspace, task, name).ensure(task.commits[name], partial(workspace.repos.hooks, known.get(name)))
+
+    in_parallel(make, missing)
 
 
 def snapshot(workspace: Workspace, task: Task) -> Commits:

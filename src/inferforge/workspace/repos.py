@@ -122,7 +122,11 @@ class Repos:
     def _adopt(self, repo: Repo) -> Repo:
         url = f"./{repo.path}"
         with suppress(GitError):
-            url = redact(self.git(repo, "config", "remote.origin.url")).replace(":[redacted]", "")
+            url = (
+                redact(self.git(repo, "config", "remote.origin.url"))
+                .replace(":[redacted]", "")
+                .replace("[redacted]@", "")
+            )
         return self.register(self._secure(repo._replace(url=url), self.root / repo.path))
 
     def _secure(self, repo: Repo, checkout: Path) -> Repo:
@@ -182,11 +186,10 @@ class Repos:
             raise BadInput(f'{repo.name} has no commit or branch "{wanted}" ({error.cause}).', hint) from None
         return vault.git("rev-parse", f"{ref}^{{commit}}")
 
-    def hooks(self, name: str) -> Path | None:
-        """The hooks that a commit in the repo's own checkout would run."""
-        with suppress(ForgeError):
-            checkout = self.root / self.get(name).path
-            if (checkout / ".git").exists():
+    def hooks(self, repo: Repo | None, inner: str) -> Path | None:
+        """The hooks that a commit would run in the repo's own checkout, or in its submodule at `inner`."""
+        with suppress(GitError):
+            if repo and ((checkout := self.root / repo.path / inner) / ".git").exists():
                 return checkout / git(checkout, "rev-parse", "--git-path", "hooks", hooks=True)
         return None
 

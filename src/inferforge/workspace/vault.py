@@ -152,6 +152,10 @@ class Vault:
             for path, entry in self._listing(inner)
         }
 
+    def folders(self, commit: str) -> list[str]:
+        nested = self.nested(commit).items()
+        return [posixpath.join(top, path) for top, inner in nested for path, _ in self._listing(inner, "-d")]
+
     def _listing(self, commit: str, *options: str) -> Iterator[tuple[str, Entry]]:
         for line in filter(None, self.git("ls-tree", "-r", "-z", *options, commit).split("\0")):
             about, _, path = line.partition("\t")

@@ -7,17 +7,19 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from inferforge.errors import ForgeError
-from inferforge.git import GitError
+from inferforge.git import GitError, git
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, write_whole
 from inferforge.workspace.checkout import check_out, remove
 from inferforge.workspace.vault import GITLINK, Vault
 
+Hooks = Callable[[str], Path | None]  # for the repo, or for a submodule by its path
 MAX_FILE = 100 << 20
 KEPT_BYTES = 1 << 20  # an ignored text file up to this size may be somebody's work
 
@@ -31,7 +33,7 @@ class Worktree:
         self._private = scratch / "indexes" / task_id / repo
         self._manifest = self._parked.with_name(f"{repo}.json")
 
-    def ensure(self, commit: str, hooks: Callable[[str], Path | None]) -> None:
+    def ensure(self, commit: str, hooks: Hooks) -> None:
         """Have the worktree in its place: as it was put away, or else new at `commit`."""
         if self.folder.exists():
             return
@@ -43,18 +45,19 @@ class Worktree:
                     (self._parked / path).mkdir(parents=True, exist_ok=True)
                     self._git(self._parked, path, "read-tree", "--reset", "-u", inner)
             else:
-                self._create(commit, hooks(self._repo))
+                self._create(commit, hooks)
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             (self._parked if self._parked.exists() else self._draft).rename(self.folder)
 
-    def _create(self, commit: str, hooks: Path | None) -> None:
+    def _create(self, commit: str, hooks: Hooks) -> None:
         remove(self._draft)
         for path in check_out(self._vault, commit, self._draft, f"forge/{self._task_id}"):
-            shutil.copy2(self._draft / path / ".git" / "index", self._index(path))
-        for hook in hooks.iterdir() if hooks and hooks.is_dir() else ():
-            if hook.is_file() and hook.suffix != ".sample":
-                (self._draft / ".git" / "hooks").mkdir(exist_ok=True)
-                shutil.copy(hook, self._draft / ".git" / "hooks")
+            own, source = self._draft / path / ".git", hooks(path)
+            shutil.copy2(own / "index", self._index(path))
+            for hook in source.iterdir() if source and source.is_dir() else ():
+                if hook.is_file() and hook.suffix != ".sample":
+                    (own / "hooks").mkdir(exist_ok=True)
+                    shutil.copy(hook, own / "hooks")
 
     def snapshot(self, last: str) -> str:
         """A pinned commit of the files as they are now. `last` stands if there is no worktree."""
@@ -91,8 +94,7 @@ class Worktree:
     def _snapshot(self, path: str, last: str | None) -> str:
         folder, head = self.folder / path, self._head(path, last)
         self._git(self.folder, path, "read-tree", "--reset", head)
-        listed = self._git(self.folder, path, "ls-files", "-z", "--modified", "--others", "--exclude-standard")
-        names = list(dict.fromkeys(filter(None, listed.split("\0"))))
+        names = self._changed(path)
         inner: dict[str, str | None] = dict(self._vault.gitlinks(head))
         inner |= {name[:-1]: None for name in names if name.endswith("/")}  # a repository that is new here
         inner = {name: commit for name, commit in inner.items() if _is_folder(folder, name)}
@@ -119,6 +121,18 @@ class Worktree:
         self._vault.pin(head)
         return head
 
+    def _changed(self, path: str) -> list[str]:
+        """What differs from our index, as the person's own git would see it: ignored files only if they are staged."""
+        folder = self.folder / path
+        rules = [file for file in (_own_ignore_file(), folder / ".git" / "info" / "exclude") if file.is_file()]
+        ignoring = ["--exclude-standard", *(f"--exclude-from={file}" for file in rules)]
+        names = self._git(self.folder, path, "ls-files", "-z", "--modified", "--others", *ignoring).split("\0")
+        with suppress(GitError):
+            env = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(folder / ".git" / "index")}
+            staged = self._vault.git("ls-files", "-z", "--cached", "--ignored", *ignoring, env=env, cwd=folder)
+            names += [name for name in staged.split("\0") if (folder / name).is_file()]
+        return list(dict.fromkeys(filter(None, names)))
+
     def _nested(self, path: str, pointer: str | None) -> str:
         folder = self.folder / path
         if pointer and not any(folder.iterdir()):  # never checked out, or emptied by `git submodule deinit`
@@ -143,6 +157,13 @@ class Worktree:
                 if (size := (folder / name).lstat().st_size) > MAX_FILE:
                     hint = f"Move it to {self.folder.parent}, or have git ignore it."
                     raise ForgeError(f"{folder / name} is {size >> 20:,} MB, too large for a snapshot.", hint)
+
+
+@cache
+def _own_ignore_file() -> Path:
+    with suppress(GitError):
+        return Path(git(Path("/"), "config", "--path", "core.excludesFile"))
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
 
 
 def _is_folder(top: Path, name: str) -> bool:

@@ -9,7 +9,8 @@ runtime:
   engine: sglang
   version: 0.5.23
   python: $PYTHON
-  args: {attention-backend: torch_native, max-total-tokens: 8192, max-running-requests: 1}
+  # Most CPUs have no bfloat16 arithmetic, and are slower at it than at float32.
+  args: {dtype: float32, attention-backend: torch_native, max-total-tokens: 8192, max-running-requests: 1}
   env: {CUDA_VISIBLE_DEVICES: "", HF_HUB_OFFLINE: 1}
   startup_timeout: 10m
 accelerator: {model: cpu}

@@ -11,7 +11,7 @@ runtime:
   engine: command
   python: $PYTHON
   command: exec {python} -m transformers.cli.transformers serve {model} --host 127.0.0.1 --port {port}
-  args: {device: cpu, cb-num-blocks: 64, cb-block-size: 64, cb-max-batch-tokens: 512}
+  args: {device: cpu, dtype: float32, cb-num-blocks: 64, cb-block-size: 64, cb-max-batch-tokens: 512}
   env: {HF_HUB_OFFLINE: 1}
   startup_timeout: 10m
 accelerator: {model: cpu}

@@ -12,27 +12,30 @@ from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check, failed_requests
 from inferforge.verify.sample import Sample
 
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.)])\.\d+)")
 _CHOICE = re.compile(r"\b(?![AI] [a-z]{3}|I')[A-J]\b", re.ASCII)  # but not the words A and I
+_STATED = re.compile(r"(?:(?i:answer(?: is|:)) [(*]*|^(?=. *\n))([A-J])\b(?!')", re.ASCII)
+_SIGNS = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥"))
 
 
 def is_right(reply: str, answer: str) -> bool:
-    """A number must be the reply's last number, and a choice from A to J its last such capital.
+    """A number must be the reply's last number, and a choice from A to J its stated answer or last such capital.
 
     Other text must be in the reply as whole words, in any case. Text after `####` is the final answer.
     """
     reply, answer = (_plain(text).rpartition("</think>")[2].rpartition("####")[2].strip() for text in (reply, answer))
-    if _NUMBER.fullmatch(answer):
-        numbers = [float(number.replace(",", "")) for number in (answer, *_NUMBER.findall(reply))]
+    if _NUMBER.fullmatch(figure := answer.translate(_SIGNS).rstrip(".% ")):
+        numbers = [float(number.replace(",", "")) for number in (figure, *_NUMBER.findall(reply.translate(_SIGNS)))]
         return len(numbers) > 1 and numbers[-1] == numbers[0]
+    stated, reply, answer = _STATED.findall(reply), " ".join(reply.split()), " ".join(answer.split())
     if _CHOICE.fullmatch(answer.upper()):
-        return _CHOICE.findall(reply)[-1:] == [answer.upper()]
+        return (stated or _CHOICE.findall(reply))[-1:] == [answer.upper()]
     words = re.escape((answer.rstrip(".") or answer).casefold())
     return bool(answer and re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", reply.casefold()))
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+    return unicodedata.normalize("NFKC", text)
 
 
 class AccuracyCheck(Check):
@@ -58,6 +61,7 @@ class AccuracyCheck(Check):
         scores = [float(is_right(reply.text, answer)) for reply, (_, answer) in zip(replies, self._items, strict=True)]
         texts = [(question, reply.text) for question, reply in zip(questions, replies, strict=True)]
         sample = Sample(items={"accuracy": scores}, texts=texts, failure=failed_requests(replies))
+        sample.expected = [answer.rpartition("####")[2] for _, answer in self._items]
         if cut := sum(reply.finish == "length" and not score for reply, score in zip(replies, scores, strict=True)):
             sample.notes.append(f"{cut} of the {arm.name}'s wrong answers ran into max_tokens ({spec.max_tokens}).")
         return sample

@@ -26,6 +26,8 @@ class Setting(msgspec.Struct, frozen=True, kw_only=True):
     patience: float
     dataset: Callable[[str], bytes]  # by path, as it was when the Contract froze
     review: Callable[[], Decided]  # raises Waiting until a person has decided
+    documents: Callable[[], dict[str, bytes]] = dict  # the Markdown among its artifacts
+    recorded: Callable[[str | None, int | None], tuple[str, str]] = lambda task, run: ("", "")  # what it was, and said
     code: Code | None = None  # if the Task has repos
 
 

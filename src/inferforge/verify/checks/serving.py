@@ -5,12 +5,11 @@ from functools import cached_property
 import msgspec
 
 from inferforge.config.datasets import read_prompts
-from inferforge.errors import BadInput
 from inferforge.load.bench import bench
 from inferforge.load.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
 from inferforge.load.workload import Workload
 from inferforge.points.metrics import THROUGHPUTS
-from inferforge.points.schema import Grid, Point
+from inferforge.points.schema import Grid
 from inferforge.points.traffic import Axes, cells, default_requests
 from inferforge.progress import Labelled, Progress
 from inferforge.verify.arms import Arm
@@ -19,11 +18,6 @@ from inferforge.verify.sample import Sample
 
 WORK_TOLERANCE = 0.02  # of the tokens in a run
 BROKEN_BASELINE = 0.02  # the error rate above which a baseline is no yardstick
-
-
-def check_traffic(point: Point) -> None:
-    if any(grid.images or grid.videos for grid in point.scenario.grids):
-        raise BadInput("the load generator sends only text, and this Point has images or videos.", "Remove them.")
 
 
 class ServingCheck(Check):

@@ -10,11 +10,19 @@ from importlib import machinery
 
 
 def _watch(log: str, root: str, modules: "list[str]") -> None:
+    def hides_another(module: str) -> bool:
+        if "." in module or module == "__main__":
+            return False
+        staged = os.environ["IFORGE_CODE"]
+        outside = [path for path in sys.path if not os.path.abspath(path).startswith(staged)]  # noqa: PTH100
+        return bool(getattr(machinery.PathFinder.find_spec(module, outside), "loader", None))
+
     def note(module: str, path: str) -> None:
         path = os.path.abspath(path)  # noqa: PTH100
         if path.startswith(root) or module.partition(".")[0] in modules:
+            mark = "!" if path.startswith(root) and hides_another(module) else ""
             with open(log, "ab") as file:  # noqa: PTH123
-                file.write(os.fsencode(f"{module} {path}\0"))
+                file.write(os.fsencode(f"{mark}{module} {path}\0"))
 
     def wrap(kind: type, method: str) -> None:
         original = getattr(kind, method)

@@ -1,0 +1,129 @@
+"""Running a Task's loop: in front of a person, or left to itself."""
+
+import os
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+from inferforge.errors import ForgeError
+from inferforge.launch.base import Spec, nap
+from inferforge.launch.local import LocalLauncher
+from inferforge.loop.advance import advance
+from inferforge.loop.driver import Follower, driving, next_step
+from inferforge.loop.executor import Executor, choose, settings_of
+from inferforge.ops.caller import Caller, operation
+from inferforge.tasks.state import UNFINISHED, Task
+
+NOTIFY_SECONDS = 30
+
+
+@operation("person")
+def run(caller: Caller, task_id: str, agent: str | None = None, *, wait: bool = False) -> Task:
+    """Advance the Task until it ends or needs a person. With `wait`, outwait that person, and its imports too."""
+    task = caller.store.load(task_id)
+    if task.state not in UNFINISHED and not task.launched:
+        return task
+    if wait and not task.started:
+        for wanted in task.contract.context.imports:
+            _outwait(caller, wanted.task, *UNFINISHED)
+    while True:
+        if not wait or task.state != "waiting" or task.waits_for in ("repair", "model") or task.launched:
+            with driving(caller.workspace, task.id):
+                task = _drive(caller, task.id, agent)
+        if not wait or task.state != "waiting":
+            return task
+        task = _outwait(caller, task.id, "waiting")
+
+
+def _executor(caller: Caller, task: Task, agent: str | None) -> Executor | None:
+    if executor := choose(caller.workspace, task, agent):
+        executor.check_installed()
+    return executor
+
+
+def _drive(caller: Caller, task_id: str, agent: str | None) -> Task:
+    first = task = caller.store.load(task_id)
+    executor = _executor(caller, task, agent)
+    while True:
+        try:
+            task = advance(caller.workspace, task_id, executor, caller.progress)
+        except ForgeError as error:
+            task = caller.store.load(task_id)
+            if task.state in ("open", "running"):
+                _notify(caller, task, f"its loop stopped: {error}")
+                raise
+        if task.waits_for == "model":
+            task = _outwait(caller, task_id, "waiting", until=task.until)
+        if task.state != "running" and task.waits_for != "model":
+            if (
+                task.clock != first.clock
+                and task.waits_for != "resume"
+                and task.state not in ("abandoned", "superseded")
+            ):
+                _notify(caller, task, task.reason)
+            return task
+
+
+def _outwait(caller: Caller, task_id: str, *states: str, until: datetime | None = None) -> Task:
+    """Sleep while the Task is in one of `states`; with `until`, only while it waits for that time."""
+    follower, began = Follower(caller.workspace, task_id), time.monotonic()
+    task = caller.store.load(task_id)
+    if task.state in states:
+        caller.progress.step(f"Task {task.id} is {task.state}{': ' * bool(task.reason)}{task.reason}")
+    while task.state in states and (not until or (task.until == until and datetime.now(UTC) < until)):
+        nap(10 * (time.monotonic() - began))
+        task = follower.look() or task
+    return task
+
+
+def _notify(caller: Caller, task: Task, reason: str) -> None:
+    """Run the workspace's `notify` command. Its failure is reported, and stops nothing."""
+    about = {
+        "TASK": task.id,
+        "TITLE": task.contract.title,
+        "STATE": task.state,
+        "REASON": reason,
+        "NEXT": next_step(task),
+    }
+    env = os.environ | {f"IFORGE_{name}": text.replace("\0", "") for name, text in about.items()}
+    try:
+        if line := settings_of(caller.workspace).notify:
+            message = f"Task {task.id} ({task.contract.title}) is {task.state}: {reason}\n{about['NEXT']}\n"
+            subprocess.run(
+                ["sh", "-c", line],
+                cwd=caller.workspace.root,
+                env=env,
+                input=message.encode(),
+                stdout=subprocess.DEVNULL,
+                timeout=NOTIFY_SECONDS,
+                check=True,
+            )
+    except subprocess.SubprocessError as error:
+        cause = f"exited with code {code}" if (code := getattr(error, "returncode", 0)) else "did not end in time"
+        caller.progress.step(f"warning: the notify command {cause}")
+    except ForgeError as error:
+        caller.progress.step(f"warning: nobody was notified: {error}")
+
+
+@operation("person")
+def run_detached(caller: Caller, tasks: list[Task], agent: str | None) -> None:
+    """Leave each Task running, in a process of its own that outlives the terminal."""
+    tasks = [task for task in tasks if task.state in UNFINISHED]
+    for task in tasks:
+        _executor(caller, task, agent)
+        with driving(caller.workspace, task.id):
+            pass
+    for task in tasks:
+        argv = [
+            sys.executable,
+            "-P",
+            "-m",
+            "inferforge",
+            "run",
+            task.id,
+            "--wait",
+            *(["--agent", agent] if agent else []),
+        ]
+        spec = Spec(argv=argv, cwd=str(caller.workspace.root), labels={"tasks": task.id})
+        LocalLauncher(caller.workspace.own_runs).start(f"loop-{task.id}-{os.urandom(4).hex()}", spec)

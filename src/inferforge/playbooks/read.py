@@ -1,0 +1,53 @@
+"""Reading a Playbook: Markdown for the agent, under optional YAML front matter."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from inferforge.config.text import read_text
+from inferforge.config.yamlfile import Located, parse
+from inferforge.errors import BadInput, suggest
+from inferforge.points.convert import convert
+from inferforge.points.schema import Schema, Text
+from inferforge.tasks.contract import SubTarget
+
+MAX_BYTES = 6000  # of the text, which is in every brief
+_BUILT_IN = Path(__file__).with_name("files")
+
+
+class Playbook(Schema, frozen=True):
+    first: SubTarget | None = None
+    artifacts: tuple[Text, ...] | None = None
+    draft: str | None = None
+    text: str = ""
+
+
+def playbook(root: Path, kind: str, name: str | None = None) -> Playbook:
+    """The Playbook `name`, or that of the Task Type `kind`. What it leaves out comes from that of the type."""
+    own = {path.stem.lower(): path for path in (root / "playbooks").glob("*.md")}
+    usual = {path.stem: path for path in _BUILT_IN.glob("*.md")}
+    name = (name or kind).lower()
+    if name not in own | usual:
+        raise BadInput(f'there is no Playbook "{name}".', suggest(name, own | usual), at=("playbook",))
+    found = Playbook()
+    for path in dict.fromkeys(filter(None, (usual[kind], own.get(kind), (usual | own)[name]))):
+        layer = _read(path)
+        given = {key: value for key in Playbook.__struct_fields__ if (value := getattr(layer, key)) not in (None, "")}
+        found = replace(found, **given)
+    return found
+
+
+def _read(path: Path) -> Playbook:
+    text, found = read_text(path), Playbook()
+    if head := re.match(r"\s*---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", text, re.DOTALL):
+        text = text[head.end() :]
+        for document in parse(head[0].rstrip().removesuffix("---"), str(path)):
+            with document.blame():
+                found = convert(document.data, Playbook)
+    elif text.lstrip().startswith("---"):
+        raise Located(f"{path}:1: the front matter never ends.", "Put a line of --- after it.")
+    if len(text.encode()) > MAX_BYTES:
+        hint = "It is in every brief: move the detail to a file, and name that."
+        raise Located(f"{path}:1: the Playbook's text is longer than {MAX_BYTES:,} bytes.", hint)
+    return replace(found, text=text.strip())
