@@ -39,7 +39,9 @@ def trust(real):
     (home / ".claude.json").write_text(json.dumps(seen | {"projects": {root: project}}))
     real.write(
         ".claude/settings.local.json",
-        json.dumps({"enabledMcpjsonServers": ["iforge"], "permissions": {"allow": ["mcp__iforge"], "defaultMode": "default"}}),
+        json.dumps(
+            {"enabledMcpjsonServers": ["iforge"], "permissions": {"allow": ["mcp__iforge"], "defaultMode": "default"}}
+        ),
     )
     with (home / ".codex/config.toml").open("a") as file:
         file.write(f'[projects."{root}"]\ntrust_level = "trusted"\n')

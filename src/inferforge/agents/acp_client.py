@@ -75,7 +75,9 @@ async def converse(command: str, iforge: str, model: str, prompt: str) -> None:
             server = schema.McpServerStdio(name=SERVER, command=iforge, args=["mcp"], env=[])
             session = await agent.new_session(cwd=str(Path.cwd()), mcp_servers=[server])
             await choose_model(agent, session, model)
-            reply = await agent.prompt(session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=prompt)])
+            reply = await agent.prompt(
+                session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=prompt)]
+            )
         except ConnectionError:
             listener.flush()
             raise SystemExit(1) from None

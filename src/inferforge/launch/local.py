@@ -138,7 +138,7 @@ class LocalLauncher:
 
 def _spawn(folder: Path, spec: Spec, alive: int) -> None:
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "inferforge.launch.supervisor", str(folder)],
+        [sys.executable, "-P", "-m", "inferforge.launch.supervisor", str(folder), str(psutil.boot_time())],
         input=msgspec.json.encode(spec),
         capture_output=True,
         pass_fds=[alive],

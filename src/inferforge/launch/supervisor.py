@@ -14,14 +14,14 @@ import sys
 import threading
 import time
 from contextlib import chdir, suppress
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import IO
 
 import msgspec
-import psutil
 
 from inferforge.guard.secrets import redact, secret_values
-from inferforge.launch import session
 from inferforge.launch.base import Ending, Spec
 from inferforge.records.files import locked, write_whole
 
@@ -68,7 +68,7 @@ def supervise(folder: Path, spec: Spec) -> Ending:
     env = dict(os.environ) | spec.env
     output = Output(folder / "output.log", [*spec.secrets, *secret_values(env)])
     listeners = [_listen(Path(spec.service.socket))] if spec.service else []
-    started = Started(os.getpid(), psutil.boot_time(), time.time(), spec.labels)
+    started = Started(os.getpid(), float(sys.argv[2]), time.time(), spec.labels)
     write_whole(folder / "started.json", msgspec.json.encode(started))
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
@@ -100,13 +100,27 @@ def supervise(folder: Path, spec: Spec) -> Ending:
                 subprocess.Popen(spec.service.argv, stdin=connection.fileno())
     stopped = child.poll() is None
     if spec.interrupt and stopped:
-        session.send(os.getpid(), signal.SIGINT)
+        _session().send(os.getpid(), signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             child.wait(INTERRUPT_SECONDS)
-    session.end(os.getpid())
+    _end_the_rest(child)
     for copier in copiers:
         copier.join(5)
     return Ending(child.wait(), output.last_line, round(time.monotonic() - began, 3), stopped)
+
+
+def _session() -> ModuleType:
+    """It costs memory and a look at every process, and most runs end by themselves and leave nothing."""
+    return import_module("inferforge.launch.session")
+
+
+def _end_the_rest(child: "subprocess.Popen[str]") -> None:
+    try:
+        while sys.platform == "linux" and child.returncode is not None and os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:  # every orphan of the family would have become our child
+        return
+    _session().end(os.getpid())
 
 
 def _signals() -> socket.socket:
@@ -157,8 +171,9 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # daemons stay in the family
     try:
         ending = supervise(folder, spec)
-    finally:
-        session.end(os.getpid())
+    except BaseException:
+        _session().end(os.getpid())
+        raise
     write_whole(folder / "ended.json", msgspec.json.encode(ending))
     os._exit(0)
 

@@ -52,7 +52,9 @@ def _clean_task(workspace: Workspace, task: Task, *, deployed: bool) -> Cleaned:
         with driving(workspace, task.id):
             if pid := next(_working_in([workspace.task_folder(task.id) / name for name in task.commits]), None):
                 return Cleaned(what, kept=f"process {pid} is working in its worktree")
-            if any(run.ending() is None for run in workspace.all_runs(task.id)):
+            if any(
+                run.ending() is None for place in workspace.run_folders(task.id) for run in LocalLauncher(place).runs()
+            ):
                 return Cleaned(what, kept=f"it has processes running: iforge stop {task.id}")
             if task.launched:
                 return Cleaned(what, kept=f"its agent's last run is not recorded yet: iforge run {task.id}")

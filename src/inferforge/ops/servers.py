@@ -112,7 +112,7 @@ def stop(caller: Caller, name: str | None) -> list[str]:
         run.stop()
     if task_id and is_person:
         with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
-            for run in caller.workspace.all_runs(task_id):
+            for run in (run for place in caller.workspace.run_folders(task_id) for run in LocalLauncher(place).runs()):
                 stopped += [run.id] if run.ending() is None else []
                 run.stop()
     return stopped

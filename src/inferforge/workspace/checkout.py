@@ -12,6 +12,7 @@ from typing import TypeVar
 from inferforge.git import git
 from inferforge.workspace.vault import LITTER, PLAIN_GIT, Vault
 
+_WORKERS = ("-c", f"checkout.workers={max(1, min((os.cpu_count() or 1) // 2, 8))}")  # repos go in parallel too
 A = TypeVar("A")
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ def check_out_one(vault: Vault, commit: str, folder: Path, branch: str) -> None:
         (folder / ".git" / name).write_text(text)
     if (vault.folder / "shallow").exists():
         shutil.copy(vault.folder / "shallow", folder / ".git")
-    git(folder, "-c", "checkout.workers=0", "read-tree", "--reset", "-u", commit, env=PLAIN_GIT)
+    git(folder, *_WORKERS, "read-tree", "--reset", "-u", commit, env=PLAIN_GIT | vault.reading())
 
 
 def remove(path: Path) -> None:

@@ -56,7 +56,7 @@ class Repos:
         return (self.root / repo.path / ".git").exists()
 
     def vault(self, name: str) -> Vault:
-        return self._opened.setdefault(name, Vault(self._vaults / f"{name}.git"))
+        return self._opened.setdefault(name, Vault(self._vaults / f"{name}.git", self._scratch / "inflated" / name))
 
     def git(self, repo: Repo, *args: str) -> str:
         return git(self.root / repo.path, *args)
@@ -135,7 +135,8 @@ class Repos:
         is_new = not vault.folder.exists()
         try:
             vault.create(checkout)
-            vault.secure(tip(checkout, repo), [checkout, self.root / repo.url], repo.url)
+            vault.secure(commit := tip(checkout, repo), [checkout, self.root / repo.url], repo.url)
+            vault.inflate(commit)
         except BaseException:
             shutil.rmtree(vault.folder, ignore_errors=True) if is_new else None
             raise

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 
 from inferforge.errors import BadInput
-from inferforge.launch.base import Run
-from inferforge.launch.local import LocalLauncher
 from inferforge.records.files import write_whole
 from inferforge.store.store import Store
 from inferforge.workspace.repos import Repo, Repos
@@ -51,9 +49,8 @@ class Workspace:
         """The servers and commands of a Task's Verifications."""
         return self.scratch / "runs" / task_id
 
-    def all_runs(self, task_id: str) -> list[Run]:
-        places = (self.agent_runs(task_id), self.exec_runs(task_id), self.task_runs(task_id))
-        return [run for place in places for run in LocalLauncher(place).runs()]
+    def run_folders(self, task_id: str) -> tuple[Path, ...]:
+        return self.agent_runs(task_id), self.exec_runs(task_id), self.task_runs(task_id)
 
     def exec_runs(self, task_id: str) -> Path:
         return self.task_runs(task_id) / "exec"

@@ -44,6 +44,7 @@ def sync(repos: Repos, chosen: list[Repo], *, reset: bool) -> list[dict[str, Any
             else:
                 repos.git(repo, "update-ref", f"refs/heads/{repo.branch}", step["new"])
             repos.register(repo)
+            repos.vault(repo.name).inflate(step["new"])
 
     plans = in_parallel(plan, chosen)
     if faults := [found for found in plans if isinstance(found, str)]:

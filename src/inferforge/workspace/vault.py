@@ -6,6 +6,7 @@ only repository in which the harness runs git for a Task, so no hook or setting 
 """
 
 import hashlib
+import json
 import os
 import posixpath
 import shutil
@@ -40,8 +41,8 @@ class Submodule(NamedTuple):
 
 
 class Vault:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, inflated: Path | None = None) -> None:
+        self.folder, self.inflated = folder, inflated
         self._gitlinks: dict[str, dict[str, str]] = {}
 
     def git(self, *args: str, env: dict[str, str] | None = None, stdin: str = "", cwd: Path | None = None) -> str:
@@ -61,6 +62,23 @@ class Vault:
                 git(checkout, "clone", "--quiet", "--bare", "--dissociate", "--template=", *settings, ".", str(draft))
                 write_whole(draft / "info" / "exclude", LITTER.encode())
                 draft.rename(self.folder)
+
+    def inflate(self, commit: str) -> None:
+        """Cache the objects of one commit uncompressed. Inflating them is over half the work of a checkout."""
+        if self.inflated:
+            (packs := self.inflated / "pack").mkdir(parents=True, exist_ok=True)
+            listed = self.git("rev-list", "--objects", "--no-walk", *self.nested(commit).values())
+            options = ("--quiet", "--compression=0", "--window=0", "--no-reuse-object")
+            name = self.git("pack-objects", *options, str(packs / "pack"), stdin=f"{listed}\n")
+            for old in packs.glob("pack-*"):
+                old.unlink(missing_ok=True) if name not in old.name else None
+
+    def reading(self) -> dict[str, str]:
+        """The variables with which git looks in that cache first."""
+        if not (self.inflated and self.inflated.exists()):
+            return {}
+        quoted = json.dumps(str(self.folder / "objects"), ensure_ascii=False)  # its path may hold a colon
+        return {"GIT_OBJECT_DIRECTORY": str(self.inflated), "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted}
 
     def has(self, commit: str) -> bool:
         """Whether the commit is pinned, and so whole, with everything nested in it."""
