@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests start thousands of processes, which should not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint unit real
 
 demo: .venv/installed

@@ -28,7 +28,7 @@ TASK = {
 }
 # Every block edits the code. Every other one proposes it, and the rest get the cheap checks.
 AGENT = """\
-cat > brief; echo $IFORGE_BLOCK > engine/count
+cat > brief; echo $IFORGE_BLOCK > engine/count; echo '{"model": "counter"}'
 if [ $IFORGE_BLOCK = 3 ]; then touch "$GATE-$IFORGE_TASK"; flock -s "$GATE" true; fi
 handoff="Counted to $IFORGE_BLOCK. $(seq -s ' ' 100)"
 if [ $((IFORGE_BLOCK % 2)) = 0 ]; then set -- --candidate Higher; else set -- --next Higher --exit Higher; fi
@@ -45,8 +45,11 @@ def make_workspace(top):
     run(engine, *GIT, "commit", "--message=Zero")
     run(root, IFORGE, "repo", "add", "engine", engine)
     (root / "agent.sh").write_text(AGENT)
-    agent = {"runtime": "command", "command": "sh agent.sh", "env": {"GATE": str(top / "gate")}}
-    (root / "forge.yaml").write_text(json.dumps({"agents": {"counter": agent}}))
+    agent = {"runtime": "command", "command": "sh agent.sh", "env": {"GATE": str(top / "gates/gate")}}
+    checker = {"runtime": "command", "command": """echo '{"model": "checker"}'; echo '{"findings": []}'"""}
+    guard = {"write": [str(top / "gates")], "reviewers": ["checker"]}
+    (top / "gates").mkdir()
+    (root / "forge.yaml").write_text(json.dumps({"agents": {"counter": agent, "checker": checker}, "guard": guard}))
     return root
 
 
@@ -60,7 +63,7 @@ def harness(root):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if Path(process.cwd()).is_relative_to(root) and "python" in process.name():
+            if Path(process.cwd()).is_relative_to(root) and process.name().startswith(("python", "bwrap")):
                 found.append(process)
     return found
 
@@ -72,9 +75,9 @@ def busy():
 
 def fleet(root, loops, blocks):
     ids, began, before = new_tasks(root, loops, blocks), time.monotonic(), busy()
-    with locked(root.parent / "gate"):
+    with locked(root.parent / "gates/gate"):
         run(root, IFORGE, "run", "--detach", *ids)
-        while len(list(root.parent.glob("gate-*"))) < loops:
+        while len(list(root.parent.glob("gates/gate-*"))) < loops:
             time.sleep(1)
         processes = harness(root)
         memory = sum(process.memory_full_info().pss for process in processes)

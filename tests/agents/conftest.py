@@ -106,11 +106,13 @@ def real(workspace, programs, model, loopback_only, tmp_path):
     workspace.prefix = loopback_only
     workspace.program = [*loopback_only, *workspace.program]
 
-    def set_up(**more):
+    def set_up(forge=(), **more):
         codex = {"runtime": "codex", "prices": {"default": {"input": 2, "output": 10}}}
         codex["tiers"] = {"lower": "small", "mid": "medium", "strongest": "large"}
         agents = {"claude": {"runtime": "claude"}, "codex": codex, "acp": {"runtime": "acp", "command": "codex-acp"}}
-        configure(workspace, **{name: spec | {"retry": "1s"} | more for name, spec in agents.items()})
+        common = {"retry": "1s", "env": {"SCRIPTED_API_KEY": "${SCRIPTED_API_KEY}"}}
+        agents["acp"]["state"] = ["~/.codex"]
+        configure(workspace, {name: spec | common | more for name, spec in agents.items()}, **dict(forge))
 
     set_up()
     workspace.set_up, workspace.id = set_up, workspace.task(TASK)

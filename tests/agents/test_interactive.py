@@ -79,9 +79,11 @@ class Terminal:
 
     def until_verified(self):
         log = next(self.real.root.glob(f"journal/tasks/*/{self.real.id}/*"))
-        self.until(lambda: '"to":"verified"' in log.read_text())
+        self.until(lambda: '"waits_for":"approval"' in log.read_text())
         os.close(self.ours)
         self.process.wait()
+        self.real("approve", self.real.id)  # no model is known to be another, so a person reviews
+        self.real("verify", self.real.id)
         task = self.real.json("task", "show", self.real.id)
         assert [verdict["verdict"] for block in task["blocks"] for verdict in block["verdicts"]] == ["fail", "pass"]
         return task
@@ -133,7 +135,7 @@ def test_init_keeps_the_settings_that_are_there(forge):
 
 def test_the_mcp_server_is_small_and_is_never_a_person(workspace):
     add_engine(workspace)
-    workspace.point()
+    workspace.point(diary="/dev/null")
     serving = "context: {point: point.yaml}\nscope: {may_change: {runtime.args.token-ms: any}}\n"
     task, served = workspace.task(TASK), workspace.task(serving + "acceptance: [output_throughput >= +10%]")
 

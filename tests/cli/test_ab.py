@@ -173,3 +173,13 @@ def test_the_answers_are_checked_under_an_absolute_gate_too(forge):
     changes = ("--set", "runtime.args.token-ms=2", "--set", "runtime.args.garble=1")
     gates = forge.json("ab", forge.point(), *changes, "--gate", "output_throughput >= 1", code=1)["gates"]
     assert {gate["origin"] for gate in gates if gate["verdict"] == "fail"} == {"P4 correctness"}
+
+
+def test_traffic_may_be_a_dataset_with_no_length(forge):
+    forge.write("prompts.csv", "prompt\n" + "".join(f"Tell me about {word}\n" for word in "abcdefgh"))
+    point = forge.point(traffic={"dataset": "prompts.csv", "output_len": 16, "concurrency": 4, "requests": 4})
+    assert forge.json("ab", point, "--set", "runtime.args.token-ms=2")["verdict"] == "pass"
+    try:
+        assert forge.json("bench", forge.json("deploy", point)["url"], "--dataset", "prompts.csv", "--requests", 2)
+    finally:
+        forge("stop", "--all")

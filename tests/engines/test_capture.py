@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferforge.engines import script
 from inferforge.engines.capture import from_script
 from inferforge.errors import BadInput
+from inferforge.guard import shell
 
 SCRIPT = r"""#!/usr/bin/env bash
 set -euo pipefail
@@ -131,4 +131,4 @@ def test_what_cannot_be_known_is_refused_and_not_guessed(capture, text, says):
 
 @given(st.lists(st.text("ab -=$'\"\\{}中#;", min_size=1, max_size=6), max_size=5))
 def test_quoted_words_read_back(words):
-    assert script.commands(shlex.join(["run", *words]), "s")[0].words == ["run", *words]
+    assert shell.commands(shlex.join(["run", *words]), "s")[0].words == ["run", *words]

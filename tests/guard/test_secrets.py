@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from inferforge.errors import BadInput
@@ -50,3 +52,26 @@ def test_a_point_may_name_a_secret_but_not_hold_one(runtime):
     refuse_secrets({"args": {"api-key": "${KEY}"}, "env": {"HF_TOKEN": "${HF_TOKEN}"}})
     with pytest.raises(BadInput, match="holds a secret"):
         refuse_secrets({"runtime": runtime})
+
+
+@pytest.mark.parametrize(
+    "key", ["AKIA" + "A1" * 8, "ghp_" + "aB3" * 12, "hf_" + "aB" * 17, "sk-ant-api03-" + "aB3_x" * 4 + "aB3" * 20]
+)
+def test_a_key_is_known_by_its_shape(key):
+    assert redact(f'got "{key}", max_tokens=16') == 'got "[redacted]", max_tokens=16'
+
+
+def test_long_names_and_hashes_are_kept():
+    line = f"_ZN10flashinfer25BatchDecodeWithPagedKVCacheILj128EE toolu_01A09q90qw90lq917835lq9 {'9f' * 32}"
+    assert redact(line) == line
+
+
+def test_a_log_loses_a_secret_at_a_chunks_border_and_a_key_of_many_lines(tmp_path):
+    from inferforge.launch.supervisor import MAX_LINE, Output
+
+    body = "-----BEGIN RSA PRIVATE KEY-----\nb3BlbnNzaC1rZXktdjEAAAAA\nQyNTUx\n-----END RSA PRIVATE KEY-----\nok\n"
+    long = "x " * (MAX_LINE // 2 - 3) + "known-0123456789 end\n"
+    Output(tmp_path / "log", ["known-0123456789"]).copy(io.StringIO(long + body), True)
+    hidden = body.replace("b3BlbnNzaC1rZXktdjEAAAAA", "[redacted]").replace("QyNTUx", "[redacted]")
+    assert (tmp_path / "log").read_text() == long.replace("known-0123456789", "[redacted]") + hidden
+    assert "b3Blbn" not in redact(body)

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import time
@@ -66,12 +67,10 @@ def test_of_two_drivers_one_is_refused(coding):
 
 @pytest.mark.parametrize("victim", ["driver", "supervisor"])
 def test_an_agent_that_is_broken_off_leaves_nothing_and_its_block_goes_on(coding, victim):
-    coding.agent(
-        "test -f $NOTES/pid && echo 42 > engine/speed && exit; echo $PPID > $NOTES/pid; sleep 600",
-        command="exec ./agent.sh",
-    )
+    coding.agent("test -f $NOTES/began && echo 42 > engine/speed && exit; touch $NOTES/began; sleep 600")
     driver = coding.start("run", task_id := coding.code_task())
-    supervisor = int(until(lambda: (coding.notes / "pid").exists() and (coding.notes / "pid").read_text()))
+    until((coding.notes / "began").exists)
+    supervisor = json.loads(next(coding.root.glob(".forge/runs/*/agent/*/started.json")).read_text())["supervisor"]
     driver.send_signal(signal.SIGINT) if victim == "driver" else os.kill(supervisor, signal.SIGKILL)
     driver.communicate()
     assert (driver.returncode, coding.processes()) == (130 if victim == "driver" else 0, [])

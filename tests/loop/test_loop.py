@@ -113,7 +113,9 @@ def test_a_rejection_cites_a_measured_candidate(coding):
 def test_a_detached_loop_asks_notifies_waits_and_goes_on(coding):
     question = 'May I $(touch pwned) "round"?'
     coding.agent(
-        f"echo working; end --question '{question}'", SOLVE, notify='echo "$IFORGE_STATE $IFORGE_REASON" >> told'
+        f"echo working; end --question '{question}'",
+        SOLVE,
+        forge={"notify": 'echo "$IFORGE_STATE $IFORGE_REASON" >> told'},
     )
     task_id, told = coding.code_task(), coding.root / "told"
     coding("run", task_id, "--detach")
@@ -162,7 +164,7 @@ def test_a_rate_limit_is_waited_out_and_costs_no_block(coding):
 
 
 def test_an_agent_that_cannot_start_waits_for_a_person_and_spends_nothing(coding):
-    configure(coding, mine={"runtime": "command", "command": "./missing.sh"})
+    configure(coding, {"mine": {"runtime": "command", "command": "./missing.sh"}})
     task = run(coding, coding.code_task(), code=5)
     assert task["waits_for"] == "repair" and "missing.sh" in task["reason"]
     coding.agent(SOLVE)
@@ -175,7 +177,7 @@ def test_no_agent_runs_unless_it_is_named_or_configured(coding):
     assert 'Did you mean "claude"' in coding("run", task_id, "--agent", "cluade", code=2)
     coding.write("forge.yaml", "agents:\n  mine:\n    runtime: codx\n")
     assert 'forge.yaml:3: unknown runtime "codx". ' in " ".join(coding("run", task_id, code=2).split())
-    configure(coding, claude={"runtime": "claude", "env": {"PATH": "/nowhere"}})
+    configure(coding, {"claude": {"runtime": "claude", "env": {"PATH": "/nowhere"}}})
     assert "claude is not on the PATH" in coding("run", task_id, "--detach", code=2)
     assert coding.show(task_id)["state"] == "open"
 
@@ -204,7 +206,7 @@ def test_the_channel_offers_only_an_agents_operations_on_its_own_task(coding):
 
 
 def test_an_agent_tunes_a_server_and_its_own_deployment_ends_with_its_block(coding):
-    coding.point()
+    coding.point(diary=str(coding.notes / "diary"))
     task_id = coding.task(
         "context: {point: point.yaml}\nscope: {may_change: {runtime.args.token-ms: any}}\n"
         "acceptance: [output_throughput >= +10%]"
@@ -213,7 +215,7 @@ def test_an_agent_tunes_a_server_and_its_own_deployment_ends_with_its_block(codi
         "iforge task set $IFORGE_TASK runtime.args.token-ms=2 && iforge deploy $IFORGE_TASK && end --candidate 2ms"
     )
     assert run(coding, task_id)["changes"] == {"runtime.args.token-ms": 2}
-    assert len(coding.diary("launch")) == 3 and not coding.processes()
+    assert (coding.notes / "diary").read_text().count('"launch"') == 3 and not coding.processes()
 
 
 def test_detached_tasks_run_at_once_and_one_waits_for_its_import(coding):

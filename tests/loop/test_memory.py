@@ -69,7 +69,11 @@ def test_a_workspace_overrides_and_adds_playbooks_and_a_task_keeps_the_one_it_fr
 )
 def test_a_document_is_reviewed_only_once_its_citations_hold(coding, report, says):
     write = "cp $NOTES/{} report.md; end --candidate report"
-    coding.agent("iforge exec $IFORGE_TASK -- echo 412.5 tok/s; " + write.format(1), write.format(2))
+    coding.agent(
+        "iforge exec $IFORGE_TASK -- echo 412.5 tok/s; " + write.format(1),
+        write.format(2),
+        forge={"guard": {"reviewers": []}},
+    )
     (coding.notes / "1").write_text(report)
     (coding.notes / "2").write_text('It reached [Run 1: "412.5\ntok/s"]. [Run it] again.')
     coding.write("r.yaml", "{title: T, type: research, goal: G}")

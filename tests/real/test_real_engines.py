@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from support.coding import configure
 from support.examples import data
 from support.forge import until
 from support.upstream import commit, edit, git
@@ -89,17 +90,20 @@ def test_the_demo_for_machines_without_sglang(real, model):
 
 
 def test_an_edit_to_sglangs_source_is_the_candidate_arm(real, sglang_python, model, tmp_path):
-    """Upstream has SGLang's own source, with a regression planted in its scheduler. The candidate takes that out."""
+    """Upstream has SGLang's own source, with a regression planted in its scheduler. An agent takes that out.
+
+    So both arms run in the sandbox.
+    """
     (installed,) = sglang_python.parents[1].glob("lib/*/site-packages/sglang")
     path, hook = "python/sglang/srt/managers/scheduler.py", "        self.forward_ct += 1\n"
     shutil.copytree(installed, tmp_path / "sglang/python/sglang", ignore=shutil.ignore_patterns("__pycache__"))
-    edit(tmp_path / "sglang" / path, hook, planted := f"{hook}        time.sleep(0.3)\n")
+    edit(tmp_path / "sglang" / path, hook, f"{hook}        time.sleep(0.5)\n")
     git(tmp_path / "sglang", "init", "--initial-branch=main")
     commit(tmp_path / "sglang")
     real("init", "--stack", "sglang")
     real("repo", "add", "sglang", tmp_path / "sglang")
     point = (install.FILES / "sglang-point.yaml").read_text().replace(", max-running-requests: 1", "")
-    point = point.replace("output_len: 24, concurrency: 8, requests: 8", "output_len: 8, concurrency: 2, requests: 2")
+    point = point.replace("output_len: 24, concurrency: 8, requests: 8", "output_len: 6, concurrency: 2, requests: 2")
     real.write("point.yaml", point.replace("$MODEL", str(model)).replace("$PYTHON", str(sglang_python)))
     task_id = real.task("""
 context: {point: point.yaml, repos: [sglang]}
@@ -108,8 +112,9 @@ acceptance: [output_throughput >= +20%]
 waive: {correctness: the demo checks answers}
 """)
     worktree = Path(real.json("task", "path", task_id)["path"], "sglang")
-    edit(worktree / path, planted, hook)
-    ran = real.json("verify", task_id)["ran"]
+    mend = f"""echo '{{"model": "sed"}}'; sed -i '/forward_ct += 1/{{n;/time.sleep(0.5)/d}}' sglang/{path}"""
+    configure(real, {"sed": {"runtime": "command", "command": mend}}, repos={"sglang": {"pythonpath": "python"}})
+    ran = real.json("run", task_id)[0]["verdict"]["ran"]
     for arm, source in (("baseline", tmp_path / "sglang"), ("candidate", worktree)):
         assert ran[arm]["sglang"]["changed"] == {path: git(source, "hash-object", path)}
         assert ran[arm]["sglang"]["from_checkout"] > 300

@@ -2,13 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
+from inferforge.config.forge import RUNTIMES
+from inferforge.guard.policy import Access
 from inferforge.plugins import find
 from inferforge.tasks.events import Fault, Usage
 
@@ -36,6 +38,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     command: str  # a shell line that starts the user's program
     iforge: Path  # a program that reaches the harness, as this agent
+    hook: str  # a shell line that asks the Safety Guard
+    env: dict[str, str]
     files: Path  # a folder for the runtime's settings
     model: str | None = None
     roles: dict[str, SubAgent] = {}
@@ -53,6 +57,8 @@ class Report(msgspec.Struct):
     models: list[str] = []
     usage: Usage = Usage()
     fallbacks: list[str] = []
+    calls: int = 0  # commands and edits that were carried out, each of which the hook must have seen
+    pending: set[str] = set()
     fault: Fault | None = None
     text: str = ""  # what went wrong, or else its last words
 
@@ -61,26 +67,31 @@ class Report(msgspec.Struct):
         self.fault = next((fault for fault, sign in _SIGNS if re.search(sign, text, re.IGNORECASE)), "setup")
 
 
-class Agent(Protocol):
-    """A module with these. Others are found under the entry point group `inferforge.agents`."""
+class Agent(msgspec.Struct, frozen=True, kw_only=True):
+    """A runtime. Each module here has one as `AGENT`; others are found under the entry point group of this package."""
 
-    PROGRAM: str  # the command, if the user names none
-    TIERS: dict[str, str]  # its models, if the user names none
-    SUB_AGENTS: bool
-    ACCUMULATES: tuple[str, ...]  # the fields of Usage that go on counting when a conversation is resumed
-
-    def unattended(self, job: Job) -> list[str]: ...
-
-    def interactive(self, job: Job, prompt: str) -> list[str] | None:
-        """None if it has no terminal interface."""
-
-    def read(self, message: Message, report: Report) -> Iterator[str]:
-        """Note what one line of output says, and yield a line for each step that the agent took in it."""
+    unattended: Callable[[Job], list[str]]
+    read: Callable[[Message, Report], Iterator[str]]  # notes what a line of output says, and yields its steps
+    interactive: Callable[[Job, str], list[str]] | None = None  # given an opening prompt
+    program: str = ""  # the command, if the user names none
+    tiers: dict[str, str] = {}  # its models, if the user names none
+    sub_agents: bool = False
+    accumulates: tuple[str, ...] = ()  # the fields of Usage that go on counting when a conversation is resumed
+    allowance: str | None = None  # what a hook prints to let a call through; None if it has no hooks
+    login: tuple[str, ...] = ()  # patterns of the variables that hold its own login
+    state: Callable[[Mapping[str, str]], dict[Path, Access]] = lambda env: {}  # its own files
+    home_files: Callable[[], dict[str, bytes]] = dict  # what it needs in the home that the sandbox gives it
 
 
 def runtime(name: str) -> Agent:
-    agent: Agent = find("agents", "runtime", name, ("claude", "codex", "acp", "command"))
+    agent: Agent = find("agents", "runtime", name, RUNTIMES).AGENT
     return agent
+
+
+def own_state(folder: Path, settings: str) -> dict[Path, Access]:
+    """It must write there, to renew its login; but not to what the person's own sessions would later obey."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return {folder: "write", **dict.fromkeys((folder / name for name in settings.split()), "read")}
 
 
 def steps(agent: Agent, line: str, report: Report) -> list[str]:

@@ -2,29 +2,30 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from msgspec.structs import replace
-
-from inferforge.agents.base import SERVER, Job, Message, Report
+from inferforge.agents.base import SERVER, Agent, Job, Message, Report, own_state
 from inferforge.tasks.events import Usage
 
-PROGRAM = "claude"
-TIERS = {"lower": "haiku", "mid": "sonnet", "strongest": "opus"}
-SUB_AGENTS = True
-ACCUMULATES = ("usd", "input_tokens", "cached_tokens", "output_tokens")
-
 _EDITS = ["Edit", "Write", "NotebookEdit"]
-_WORK = ["Bash", "Read", "Glob", "Grep", *_EDITS, "WebFetch", "WebSearch", "Skill", "Monitor", f"mcp__{SERVER}"]
+_ALLOW = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
+_SETTINGS = "settings.json settings.local.json CLAUDE.md agents commands hooks plugins skills rules"
 _NEVER = ["CronCreate", "ScheduleWakeup", "EnterWorktree", "Workflow"]  # they would outlive or leave the block
 
 
-def _common(job: Job) -> list[str]:
+def _common(job: Job, permissions: dict[str, list[str]]) -> list[str]:
+    hooks = [{"type": "command", "command": job.hook, "timeout": 30, "onFailure": "block"}]
+    events = {"SessionStart": [{"hooks": hooks}], "PreToolUse": [{"matcher": "*", "hooks": hooks}]}
+    settings = {"permissions": permissions, "disableAllHooks": False, "hooks": events}
     servers = {"mcpServers": {SERVER: {"command": str(job.iforge), "args": ["mcp"], "alwaysLoad": True}}}
-    return [*(["--model", job.model] if job.model else []), "--mcp-config", json.dumps(servers)]
+    model = ["--model", job.model] if job.model else []
+    return [*model, "--mcp-config", json.dumps(servers), "--settings", json.dumps(settings)]
 
 
 def unattended(job: Job) -> list[str]:
-    permissions = {"allow": _WORK, "deny": _NEVER if job.roles else [*_NEVER, "Agent"]}
+    # No tool is allowed here. Only the hook lets one through, so without the hook nothing that matters runs.
+    permissions = {"deny": _NEVER if job.roles else [*_NEVER, "Agent"]}
     roles = {
         name: {"description": role.description, "prompt": role.instructions}
         | ({"model": role.model} if role.model else {})
@@ -32,9 +33,9 @@ def unattended(job: Job) -> list[str]:
         for name, role in job.roles.items()
     }
     return job.shell(
-        *_common(job),
+        *_common(job, permissions),
         *("--strict-mcp-config", "--print", "--output-format", "stream-json", "--verbose"),
-        *("--permission-mode", "dontAsk", "--settings", json.dumps({"permissions": permissions})),
+        *("--permission-mode", "dontAsk"),
         *(["--agents", json.dumps(roles)] if roles else []),
         *(["--resume", job.resumes] if job.resumes else []),
         *(["--max-budget-usd", f"{job.usd:.6f}"] if job.usd else []),
@@ -42,7 +43,7 @@ def unattended(job: Job) -> list[str]:
 
 
 def interactive(job: Job, prompt: str) -> list[str]:
-    return job.shell(*_common(job), "--settings", json.dumps({"permissions": {"allow": [f"mcp__{SERVER}"]}}), prompt)
+    return job.shell(*_common(job, {"allow": [f"mcp__{SERVER}"]}), prompt)
 
 
 def read(message: Message, report: Report) -> Iterator[str]:
@@ -51,8 +52,13 @@ def read(message: Message, report: Report) -> Iterator[str]:
             report.session = message["session_id"]
         case {"type": "assistant", "message": {"model": model, "content": blocks}} if model != "<synthetic>":
             report.models += [model] * (model not in report.models)
+            report.pending |= {block["id"] for block in blocks if block.get("name") in ("Bash", *_EDITS)}
             who = "sub-agent: " if message.get("parent_tool_use_id") else ""
             yield from (who + step for step in map(_step, blocks) if step)
+        case {"type": "user", "message": {"content": list(blocks)}}:
+            report.calls += sum(
+                each.get("tool_use_id") in report.pending and not each.get("is_error") for each in blocks
+            )
         case {"type": "result"}:
             _read_result(message, report)
 
@@ -74,11 +80,35 @@ def _read_result(message: Message, report: Report) -> None:
         return sum(int(used.get(name, 0)) for used in message["modelUsage"].values() for name in names)
 
     tokens = total("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-    report.usage = Usage(tokens, total("cacheReadInputTokens"), total("outputTokens"))
-    report.usage = replace(report.usage, usd=float(message["total_cost_usd"]))
+    report.usage = Usage(tokens, total("cacheReadInputTokens"), total("outputTokens"), float(message["total_cost_usd"]))
     report.fault, report.text = None, message.get("result") or " ".join(message.get("errors", ()))
     if message["subtype"] == "error_max_budget_usd":
         report.fault = "budget"
     elif message["is_error"]:  # the subtype is "success" even then
         status = message.get("api_error_status")
         report.fail(f"{report.text} (HTTP {status})" if status else report.text)
+
+
+def _home_files() -> dict[str, bytes]:
+    """Its account and what the person has answered, without their MCP servers, whose settings may hold keys."""
+    with suppress(OSError, ValueError):
+        data = json.loads((Path.home() / ".claude.json").read_bytes())
+        trusted = {path for path, own in data.pop("projects", {}).items() if own.get("hasTrustDialogAccepted")}
+        projects = {path: {"hasTrustDialogAccepted": True} for path in trusted}
+        return {".claude.json": json.dumps(data | {"mcpServers": {}, "projects": projects}).encode()}
+    return {}
+
+
+AGENT = Agent(
+    unattended=unattended,
+    interactive=interactive,
+    read=read,
+    program="claude",
+    tiers={"lower": "haiku", "mid": "sonnet", "strongest": "opus"},
+    sub_agents=True,
+    accumulates=("usd", "input_tokens", "cached_tokens", "output_tokens"),
+    allowance=json.dumps(_ALLOW),
+    login=("ANTHROPIC_*", "CLAUDE_*"),
+    state=lambda env: own_state(Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"), _SETTINGS),
+    home_files=_home_files,
+)

@@ -1,19 +1,20 @@
 """Codex, as the user has it installed."""
 
 import json
+import os
 import shlex
+import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
-from inferforge.agents.base import SERVER, Job, Message, Report
+from inferforge import __version__
+from inferforge.agents.base import SERVER, Agent, Job, Message, Report, own_state
 from inferforge.records.files import write_whole
 from inferforge.tasks.events import Usage
 
-PROGRAM = "codex"
-TIERS: dict[str, str] = {}
-SUB_AGENTS = True
-ACCUMULATES = ("input_tokens", "cached_tokens", "output_tokens")
-
+_SETTINGS = "config.toml hooks.json AGENTS.md agents prompts rules"
 MCP_SETTINGS = {"startup_timeout_sec": 120, "tool_timeout_sec": 86400, "default_tools_approval_mode": "approve"}
 
 
@@ -27,13 +28,45 @@ def _options(job: Job, settings: dict[str, object]) -> list[str]:
     settings |= {f"mcp_servers.{SERVER}.{name}": value for name, value in server.items()}
     settings |= {"allow_login_shell": False}  # a login shell would take `iforge` off the PATH
     settings |= {"model": job.model} if job.model else {}
-    return [word for line in toml(settings) for word in ("-c", line)]
+    # Its own sandbox cannot start inside ours. A terminal would let it type commands that no hook sees.
+    settings |= {"sandbox_mode": "danger-full-access", "features.unified_exec_tty": False}
+    hook = ",".join(toml({"type": "command", "command": job.hook, "timeout": 30, "onFailure": "block"}))
+    hooks = [f"hooks.SessionStart=[{{hooks=[{{{hook}}}]}}]", f'hooks.PreToolUse=[{{matcher="*",hooks=[{{{hook}}}]}}]']
+    lines = ["features.hooks=true", *hooks]
+    return _flags([*toml(settings), *lines, _trust(job, lines)])
+
+
+def _flags(lines: list[str]) -> list[str]:
+    return [word for line in lines for word in ("-c", line)]
+
+
+def _trust(job: Job, lines: list[str]) -> str:
+    """The setting that trusts our hooks, and no others. Codex passes over an untrusted one in silence."""
+    requests = (
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": SERVER, "version": __version__}}},
+        {"method": "initialized"},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(job.files)]}},
+    )
+    argv, pipe, found = job.shell("app-server", *_flags(lines)), subprocess.PIPE, []
+    with (
+        subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | job.env) as server,
+        suppress(OSError, ValueError, LookupError),  # then the hook will not check in, which stops the run
+    ):
+        assert server.stdin and server.stdout
+        (timer := threading.Timer(60, server.terminate)).start()
+        try:
+            server.stdin.write("".join(f"{json.dumps(request)}\n" for request in requests).encode())
+            server.stdin.flush()
+            reply: Message = next((each for each in map(json.loads, server.stdout) if each.get("id") == 2), {})
+            found = [each for each in reply["result"]["data"][0]["hooks"] if each.get("command") == job.hook]
+        finally:
+            timer.cancel()
+    trusted = (f"{json.dumps(each['key'])}={{trusted_hash={json.dumps(each['currentHash'])}}}" for each in found)
+    return f"hooks.state={{{','.join(trusted)}}}"
 
 
 def unattended(job: Job) -> list[str]:
-    # Its own sandbox would keep .git read-only, and cut the way to the GPUs and the harness.
-    settings: dict[str, object] = {"approval_policy": "never", "sandbox_mode": "danger-full-access"}
-    settings |= {"features.multi_agent": bool(job.roles), "features.unified_exec_tty": False}
+    settings: dict[str, object] = {"approval_policy": "never", "features.multi_agent": bool(job.roles)}
     for name, role in job.roles.items():
         own: dict[str, object] = {"developer_instructions": role.instructions}
         own |= {"model": role.model} if role.model else {}
@@ -44,7 +77,7 @@ def unattended(job: Job) -> list[str]:
 
 
 def interactive(job: Job, prompt: str) -> list[str]:
-    return job.shell(*_options(job, {}), prompt)
+    return job.shell(*_options(job, {"features.daemon_auto_start": False}), prompt)
 
 
 def read(message: Message, report: Report) -> Iterator[str]:
@@ -58,6 +91,7 @@ def read(message: Message, report: Report) -> Iterator[str]:
             report.usage = Usage(*(int(used[f"{kind}_tokens"]) for kind in ("input", "cached_input", "output")))
         case {"type": "item.started" | "item.completed" as kind, "item": item} if item["type"] != "error":
             report.fault, report.text = None, item["text"] if item["type"] == "agent_message" else ""
+            report.calls += kind == "item.started" and item["type"] == "command_execution"
             yield from _steps(item, started=kind == "item.started")
 
 
@@ -75,3 +109,16 @@ def _steps(item: Message, *, started: bool) -> Iterator[str]:
             yield from (f"{change['kind']} {change['path']}" for change in changes)
         case {"type": "agent_message", "text": text} if not started:
             yield text
+
+
+AGENT = Agent(
+    unattended=unattended,
+    interactive=interactive,
+    read=read,
+    program="codex",
+    sub_agents=True,
+    accumulates=("input_tokens", "cached_tokens", "output_tokens"),
+    allowance="",
+    login=("OPENAI_*", "CODEX_*"),
+    state=lambda env: own_state(Path(env.get("CODEX_HOME") or Path.home() / ".codex"), _SETTINGS),
+)

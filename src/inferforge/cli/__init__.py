@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from itertools import takewhile
-from pathlib import Path
 
 import click
 
-from inferforge import __version__
+from inferforge import __version__, relay
 from inferforge.cli.terminal import clean, emit_json, progress, style
 from inferforge.errors import BadInput, ForgeError, suggest
 
@@ -33,6 +32,7 @@ _SECTIONS = {
         "block": "work",
         "approve": "work",
         "deny": "work",
+        "guard": "guard",
         "mcp": "agent",
     },
 }
@@ -87,22 +87,12 @@ def _fail(error: ForgeError, code: int | None = None) -> int:
 
 
 def main() -> None:
+    if (path := os.environ.get("IFORGE_SOCKET")) and sys.argv[1:] and sys.argv[1] not in relay.LOCAL:
+        sys.exit(relay.forward(path, sys.argv[1:]))
     sys.exit(dispatch())
 
 
-def _run(vet: Callable[[list[str]], None] | None) -> int:
-    argv = sys.argv[1:]
-    if vet:
-        vet(argv)
-    elif path := os.environ.get("IFORGE_SOCKET"):
-        from inferforge.cli import channel
-
-        if argv and argv[0] not in channel.LOCAL:
-            return channel.forward(Path(path), argv)
-    return iforge(argv, prog_name="iforge", standalone_mode=False) or 0
-
-
-def dispatch(vet: Callable[[list[str]], None] | None = None) -> int:
+def dispatch(vet: Callable[[list[str]], object] = list) -> int:
     """Run the command in sys.argv, if `vet` lets it, and return its exit code."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup, leave it
@@ -110,7 +100,8 @@ def dispatch(vet: Callable[[list[str]], None] | None = None) -> int:
     try:
         for word in sys.argv:
             word.encode()
-        return _run(vet)
+        vet(sys.argv[1:])
+        return iforge(prog_name="iforge", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 0

@@ -1,44 +1,35 @@
-"""The socket between an agent and the harness.
+"""The harness's end of an agent's socket; `relay` is the other.
 
-Inside an agent's run, `iforge` only passes its arguments and its standard streams through the socket. The run's
-supervisor starts `serve` for each connection, with the Task and the agent's name: so the channel gives the role.
+The run's supervisor starts `serve` for each connection, with the Task and the agent's name. So it is the channel that
+gives the role, and nothing that the agent says.
 """
 
-import json
 import os
 import signal
 import socket
 import sys
 import threading
-from contextlib import chdir, suppress
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 
+from inferforge import cli
+from inferforge.cli import common
 from inferforge.errors import ForgeError
+from inferforge.launch.session import check_peer
 
 MAX_REQUEST = 4 << 20
-LOCAL = ("bench", "point")  # they need no harness, and read the agent's own files
 _LOOKING = ("list", "show", "context", "path", "diff", "output", "evidence", "deliverable", "steps")
 # None of these takes a file, so none can be made to read or write one in the agent's stead.
 OFFERED = {
     "task": (*_LOOKING, "set", "deliver", "handoff", "reject"),
     "block": ("end",),
-    "repo": ("list", "status"),
+    "repo": ("list", "status", "push"),
+    "guard": ("explain",),
 } | dict.fromkeys(("exec", "build", "verify", "deploy", "stop", "logs", "mcp"), ())
 
 
-def forward(path: Path, argv: list[str]) -> int:
-    with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            with chdir(path.parent):  # the whole path may be too long for a socket
-                connection.connect(path.name)
-            socket.send_fds(connection, [b"\0"], [0, 1, 2])
-            connection.sendall(json.dumps(argv).encode() + b"\n")
-            return int(connection.makefile().readline())
-        except (OSError, ValueError):
-            raise ForgeError("the harness does not answer: this Loop Block is over.", "Stop now.") from None
-
-
-def check_offered(argv: list[str]) -> None:
+def check_offered(connection: socket.socket, owner: int, argv: list[str]) -> None:
+    check_peer(connection, owner)
     group, name, *_ = [*argv, "-h", "-h"]
     if not group.startswith("-") or argv[1:]:
         inner = OFFERED.get(group)
@@ -50,15 +41,14 @@ def check_offered(argv: list[str]) -> None:
             )
 
 
-def serve(root: str, task_id: str, agent: str, mode: str) -> None:
-    from inferforge import cli
-    from inferforge.cli import common
-
+def serve(root: str, task_id: str, mode: str, owner: str, agent: str) -> None:
     connection = socket.socket(fileno=os.dup(0))
-    for number, descriptor in enumerate(socket.recv_fds(connection, 1, 3)[1]):
+    size, streams, _, _ = socket.recv_fds(connection, 10, 3)
+    for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    sys.argv[1:] = json.loads(connection.makefile().readline(MAX_REQUEST))
+    words = connection.makefile("rb").read(min(int(size), MAX_REQUEST))
+    sys.argv[1:] = map(os.fsdecode, words.split(b"\0")[:-1])
     os.chdir(root)
     common.CHANNEL.update(task=task_id, agent=agent, mode=mode)
 
@@ -68,7 +58,7 @@ def serve(root: str, task_id: str, agent: str, mode: str) -> None:
         os.kill(os.getpid(), signal.SIGTERM)  # the agent has stopped waiting
 
     threading.Thread(target=watch, daemon=True).start()
-    code = cli.dispatch(check_offered)
+    code = cli.dispatch(partial(check_offered, connection, int(owner)))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(OSError):
         sys.stdout.flush()

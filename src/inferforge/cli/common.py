@@ -54,7 +54,7 @@ def caller() -> "Caller":
 
     if CHANNEL:
         agent = Actor("agent", CHANNEL["agent"])
-        return Caller(agent, Path.cwd(), progress, CHANNEL.get("task"), in_loop=CHANNEL.get("mode") == "loop")
+        return Caller(agent, Path.cwd(), progress, CHANNEL.get("task"), CHANNEL.get("mode", ""))
     name = ""
     with suppress(KeyError, OSError):  # a container's user may have no name
         name = getpass.getuser()

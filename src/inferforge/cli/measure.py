@@ -78,7 +78,7 @@ def bench(url: str, dataset: Path | None, no_ignore_eos: bool, **typed: Any) -> 
     given = {name: value for name, value in typed.items() if value is not None}
     workload, report = operation(url, dataset, progress, ignore_eos=not no_ignore_eos, **given)
     value = {name: part for name, part in msgspec.structs.asdict(report).items() if name != "requests"}
-    value["workload"] = msgspec.structs.replace(workload, prompts=())
+    value["workload"] = workload.without_prompts()
     load = f"{workload.rate:g} a second" if workload.rate else f"{workload.width:,} at a time"
     title = f"{workload.requests:,} requests, {load}, in {report.seconds:.1f} s"
     return Result(value, lambda: _report_lines(title, report), 4 if report.problems else 1 if report.errors else 0)

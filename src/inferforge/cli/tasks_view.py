@@ -12,6 +12,7 @@ from inferforge.cli.verdicts import change_lines, describe_point, verdict_lines
 from inferforge.loop.driver import next_step
 from inferforge.points.dimensions import show_value
 from inferforge.points.units import show_duration
+from inferforge.tasks import reviews
 from inferforge.tasks.contract import Budget
 from inferforge.tasks.events import Executed
 from inferforge.tasks.state import Block, Task
@@ -25,7 +26,8 @@ def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterat
     for view, line in zip(views, table(rows), strict=True):
         yield line
         if steps:
-            lines = [view["reason"], view.get("block") and f"now: {view['block']}"]
+            yield from indented(view["reason"], " " * 10) if (asks := view.get("waits_for") == "approval") else ()
+            lines = [not asks and view["reason"], view.get("block") and f"now: {view['block']}"]
             lines += [view["state"] not in ("verified", "delivered") and view.get("best") and f"best: {view['best']}"]
             lines += [view.get("spent", {}).get("blocks") and f"spent: {spend(view['spent'], view['budget'])}"]
             yield from (f"{'':10}{style(one_line(line, 400), 'dim')}" for line in lines if line)
@@ -57,7 +59,8 @@ def _block_lines(block: Block, numbers: Iterator[int]) -> Iterator[str]:
     for run in block.runs:
         used = {"hours": run.seconds / 3600, "usd": run.usage.usd or 0}
         used["tokens"] = run.usage.input_tokens + run.usage.output_tokens
-        fault = f"; {run.fault}: {one_line(run.text)}" if run.fault else ""
+        fault = f", {run.refusals} refused" * bool(run.refusals) + ", no sandbox" * (run.launch.sandbox == "none")
+        fault += f"; {run.fault}: {one_line(run.text)}" if run.fault else ""
         yield f"   {', '.join(run.models) or run.launch.agent}: {run.steps} steps, {spend(used, Budget())}{fault}"
     fallbacks = [*block.routing.fallbacks, *(text for run in block.runs for text in run.fallbacks)]
     yield from (f"   fallback: {text}" for text in dict.fromkeys(fallbacks))
@@ -73,6 +76,8 @@ def _section(title: str, lines: list[str]) -> list[str]:
 def gate_lines(task: Task) -> list[str]:
     added = [f"{expr}  ({origin})" for expr, origin in task.contract.added.items()]
     waived = [f"{name} is waived: {reason}" for name, reason in task.contract.waive.items()]
+    if task.contract.scope.paths and all(check.kind != "review" for check in task.contract.verification.values()):
+        added.append("review  (G8, if an agent writes the code)")
     return [*task.contract.acceptance, *added, *waived]
 
 
@@ -133,6 +138,9 @@ def task_lines(task: Task) -> Iterator[str]:
     yield from _section("Told", [text for _, text in task.told])
     yield from _section("Summary", [task.summary] if task.summary else [])
     verdicts = task.verdicts
+    if task.request and task.state == "waiting":
+        yield from _section("Waits for your approval to", [task.request.action])
+        verdicts += [reviews.with_review(task, task.measured, None)] if task.measured else []
     if task.baseline and not (verdicts and verdicts[-1].changes == task.changes):
         yield from _section("Candidate", change_lines(task.baseline, task.changes))
     if task.handoff:

@@ -1,18 +1,20 @@
 """`forge.yaml`: a workspace's settings."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
+from inferforge import plugins
 from inferforge.config.text import read_text
 from inferforge.config.yamlfile import Located, parse
 from inferforge.errors import BadInput, placed, suggest
 from inferforge.points.convert import convert
 from inferforge.points.schema import Count, Duration, Env, Positive, Schema, Text
 from inferforge.points.units import seconds
-from inferforge.tasks.contract import Recipe
+from inferforge.tasks.contract import HumanGate, Recipe, Tightening
 from inferforge.tasks.events import Tier
+
+RUNTIMES = ("claude", "codex", "acp", "command")
 
 
 class Price(Schema, frozen=True):
@@ -28,13 +30,44 @@ class AgentSpec(Schema, frozen=True):
     command: Text | None = None
     tiers: dict[str, Text] = {}
     env: Env = {}
+    state: tuple[Text, ...] = ()  # the folders of its own login and settings
     prices: dict[str, Price] = {}  # by model, where the runtime reports no cost
     silence: Duration = "1h"
     retry: Duration = "1m"
     stall_blocks: Count = 5
 
 
+class Production(Schema, frozen=True):
+    hosts: tuple[Text, ...] = ()
+    contexts: tuple[Text, ...] = ()
+
+
+class Service(Production, frozen=True):
+    """Something in production. An agent may read its addresses, and may not run its programs."""
+
+    point: Text | None = None
+    url: Text | None = None
+    metrics: Text | None = None
+    canary: Text | None = None
+    rollback: Text | None = None
+    steps: tuple[Positive, ...] = ()
+    watch: tuple[Text, ...] = ()
+
+
+class Guard(Tightening, frozen=True):
+    remotes: tuple[Text, ...] | None = None
+    human_gates: tuple[HumanGate, ...] = ()
+    production: Production = Production()
+    data: dict[str, Text] = {}
+    read: tuple[Text, ...] = ()
+    write: tuple[Text, ...] = ()
+    reviewers: tuple[Text, ...] | None = None
+
+
 class Settings(Schema, frozen=True):
+    sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
+    guard: Guard = Guard()
+    services: dict[str, Service] = {}
     repos: dict[str, Recipe] = {}
     agents: dict[str, AgentSpec] = {}
     notify: Text | None = None
@@ -44,6 +77,8 @@ def _check_agent(name: str, spec: AgentSpec) -> None:
     at = ("agents", name)
     if name == "sweep" or not re.fullmatch(r"\w[\w.-]*", name):
         raise BadInput(f'"{name}" cannot name an agent.', "Use another name, of letters, digits, _ and -.", at=at)
+    with placed(*at, "runtime"):
+        plugins.check("agents", "runtime", spec.runtime, RUNTIMES)
     if spec.runtime in ("acp", "command") and not spec.command:
         raise BadInput(f"the runtime {spec.runtime} needs a command.", "Add one, like command: ./agent.sh", at=at)
     for tier in spec.tiers.keys() - set(get_args(Tier)):
@@ -52,7 +87,7 @@ def _check_agent(name: str, spec: AgentSpec) -> None:
         seconds(getattr(spec, key), (*at, key))
 
 
-def read_settings(path: Path, repos: list[str], check_agent: Callable[[AgentSpec], object] = bool) -> Settings:
+def read_settings(path: Path, repos: list[str]) -> Settings:
     """`repos` are the names that the workspace knows."""
     documents = parse(read_text(path), str(path))
     if documents[1:]:
@@ -68,7 +103,8 @@ def read_settings(path: Path, repos: list[str], check_agent: Callable[[AgentSpec
                     raise BadInput("inputs are those of a build.", "Add build, or remove inputs.", at=("repos", name))
             for name, spec in settings.agents.items():
                 _check_agent(name, spec)
-                with placed("agents", name, "runtime"):
-                    check_agent(spec)
+            known = [*settings.agents, "claude", "codex"]
+            for name in set(settings.guard.reviewers or ()) - set(known):
+                raise BadInput(f'there is no agent "{name}".', suggest(name, known), at=("guard", "reviewers"))
             return settings
     return Settings()

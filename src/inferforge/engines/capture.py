@@ -47,17 +47,16 @@ def from_server(endpoint: Endpoint) -> Captured:
 
 def from_script(path: Path, start: str = "") -> Captured:
     """`start` is the folder in which the script is run, if that is not the one in which the Point will be."""
-    from inferforge.engines import script
+    from inferforge.guard import shell
 
-    found = [
-        c for c in script.commands(read_text(path), str(path), start) if c.words and c.words[0] not in _NOT_SERVERS
-    ]
+    found = shell.commands(read_text(path), str(path), start)
+    found = [each for each in found if each.words and not each.nested and each.words[0] not in _NOT_SERVERS]
     servers = [c for c in found if _sglang_end(c.words)] or [c for c in found if _serves(c.words)]
     if len(servers) != 1:
         lines = " and ".join(str(command.line) for command in servers)
         problem = f"servers start on lines {lines}" if servers else "no line starts SGLang, or a server with a --port"
         raise BadInput(f"{path}:{servers[-1].line if servers else 1}: {problem}.", "Give a script that starts one.")
-    line, words, env, folder, venv = servers[0]
+    line, words, env, folder, venv = servers[0][:5]
     while words[0] in _PASS_THROUGH or re.match(r"\w+=", words[0]):
         name, equals, value = words.pop(0).partition("=")
         env |= {name: value} if equals else {}
@@ -67,7 +66,7 @@ def from_script(path: Path, start: str = "") -> Captured:
         hint = "Run iforge where the server runs, with a script that starts it directly."
         raise BadInput(f"{path}:{line}: the server starts through {words[0]}, out of the harness's reach.", hint)
     words = ["0" if before in ("--port", "--host") else word for before, word in pairwise(["", *words])]  # ours to set
-    if unknown := script.unknown_line(" ".join([*words, *env.values(), folder, venv])):
+    if unknown := shell.unknown_line(" ".join([*words, *env.values(), folder, venv])):
         raise BadInput(
             f"{path}:{unknown}: the launch depends on a value that only running this line would give.",
             _BY_HAND,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from inferforge.engines.base import server_env
 from inferforge.guard.secrets import resolve
+from inferforge.launch.base import Confines
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
@@ -27,14 +28,14 @@ def gpu_names(field: str = "name") -> list[str]:
     return []
 
 
-def toolchain(point: Point | None, root: Path) -> Toolchain:
+def toolchain(point: Point | None, root: Path, fence: Confines | None) -> Toolchain:
     """What a build must suit, to run at this Point on this machine."""
     if not point:
-        return Toolchain("python3", {}, None, "")
+        return Toolchain("python3", {}, None, "", fence)
     python = point.runtime.python or "python3"
     gpu = "" if point.accelerator.is_cpu else ",".join(sorted(set(gpu_names("compute_cap")))) or point.accelerator.model
     env = {name: resolve(value) for name, value in server_env(point).items()}
-    return Toolchain(str(root / python) if os.sep in python else python, env, point.runtime.image, gpu)
+    return Toolchain(str(root / python) if os.sep in python else python, env, point.runtime.image, gpu, fence)
 
 
 def is_free(port: int) -> bool:

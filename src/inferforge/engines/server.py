@@ -78,6 +78,7 @@ class Server:
             secrets=[resolve(str(key)) for flag, key in server_args(point).items() if is_secret_name(flag)],
             labels={"port": str(port), "model": launch.model, "name": name},
             patience=patience,
+            home=run_id.partition("-")[0],
         )
         return cls(point, launcher.start(run_id, spec))
 

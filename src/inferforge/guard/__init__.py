@@ -1,1 +1,1 @@
-"""What may leave the harness. So far: keeping secrets out of records (G5)."""
+"""The Safety Guard's rules: what an agent may do, and what may reach a record."""

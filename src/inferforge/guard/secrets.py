@@ -1,8 +1,10 @@
-"""Recognising secrets by their names, and removing them from text."""
+"""Recognising secrets by their names and their shapes, and removing them from text."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import import_module
 
 from inferforge.errors import BadInput, KeyPath
 
@@ -21,6 +23,12 @@ _LABELLED = re.compile(
 )
 _IN_URL = re.compile(r"(://[^/\s:@]{1,256}:|https?://(?=[^/\s:@]{20,1024}@))(?!\$|\[redacted\])[^/\s@]{1,1024}(?=@)")
 _WORTH_A_LOOK = re.compile(r"(?i)key|passw|secret|[_-]token\b|bearer|://")
+_LONG_WORD = re.compile(r"[\w+/=-]{20,}", re.ASCII)
+_DETECTORS = "aws azure_storage_key github_token gitlab_token jwt openai pypi_token sendgrid slack stripe"
+# The keys of this field, which the library does not know.
+_OUR_SHAPES = r"\b(?:hf_[A-Za-z]{34}|sk-(?:ant|proj|or)-[\w-]{30}|nvapi-[\w-]{40}|github_pat_\w{40})"
+KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY")
+_KEY_BODY = re.compile(rf"({KEY_BEGINS.pattern}[A-Z ]*-----)(?:[\s\\]{{0,4}}[A-Za-z0-9+/=]{{16,}})+")
 _SHORTEST = 8  # a shorter value, such as "1" or "EMPTY", is a placeholder, and also part of ordinary text
 
 
@@ -32,11 +40,32 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
     return [value for name, value in env.items() if is_secret_name(name)]
 
 
-def redact(text: str, known: Iterable[str] = ()) -> str:
-    """Replace the `known` secrets, and whatever is labelled as one, with MARKER."""
-    for value in sorted(known, key=len, reverse=True):
+@cache
+def _shapes() -> re.Pattern[str]:
+    """detect-secrets' patterns for keys that can be told by their look. It is slow to load, and seldom needed."""
+    patterns = [_OUR_SHAPES]
+    for name in _DETECTORS.split():
+        module = import_module(f"detect_secrets.plugins.{name}")
+        own = [each for each in vars(module).values() if getattr(each, "__module__", "") == module.__name__]
+        patterns += [pattern.pattern for each in own for pattern in getattr(each, "denylist", ())]
+    patterns = [pattern for pattern in patterns if '"' not in pattern]  # it would take a quote out of a line of JSON
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(patterns)})[\w.+/=-]*")
+
+
+def without_keys(text: str, known: Iterable[str] = ()) -> str:
+    """Replace what is surely a secret: the `known` ones, and whatever has the shape of one."""
+    for value in sorted({line for secret in known for line in secret.splitlines()}, key=len, reverse=True):
         if len(value) >= _SHORTEST:
             text = text.replace(value, MARKER)
+    for word in _LONG_WORD.findall(text):
+        if word.startswith("xox") or any(len(part) >= 16 and part != part.lower() for part in re.split("[_/-]", word)):
+            return _shapes().sub(MARKER, _KEY_BODY.sub(rf"\1{MARKER}", text))
+    return text
+
+
+def redact(text: str, known: Iterable[str] = ()) -> str:
+    """Replace those, and also whatever is labelled as a secret."""
+    text = without_keys(text, known)
     if not _WORTH_A_LOOK.search(text):
         return text
     return _IN_URL.sub(rf"\1{MARKER}", _LABELLED.sub(rf"\1{MARKER}", text))

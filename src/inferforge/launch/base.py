@@ -1,5 +1,6 @@
 """The Launcher seam."""
 
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ class Service(msgspec.Struct, frozen=True):
 
     socket: str
     argv: list[str]
+    once: bool = False  # then `argv` starts at once, with the listening socket itself
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,12 +25,18 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     argv: list[str]
     cwd: str
     env: dict[str, str] = {}  # on top of the Launcher's own
+    unset: list[str] = []  # of the Launcher's own
     secrets: list[str] = []  # removed from the output
     labels: dict[str, str] = {}
     patience: float | None = None  # seconds that it outlives its last driver; None is for ever
+    home: str = "agent"  # in a sandbox, runs share their home and caches only under the same name
     stdin: str = ""
     interrupt: bool = False  # stop it with SIGINT first, so that it can say what it has spent
-    service: Service | None = None
+    wrapped: bool = False  # its first process only waits for the others, and must outlive an interrupt
+    services: list[Service] = []
+
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if name not in self.unset} | self.env
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -59,6 +67,9 @@ class Run(Protocol):
     def ending(self) -> Ending | None:
         """How it ended, or None while it runs."""
 
+    def is_ending(self) -> bool:
+        """Whether it is being stopped, or has been."""
+
     def output(self, lines: int) -> str:
         """The last lines of its redacted output."""
 
@@ -81,6 +92,11 @@ class Run(Protocol):
 
     def stop(self) -> None:
         """End every one of its processes, and return once they are gone."""
+
+
+class Confines(Protocol):
+    def confine(self, spec: Spec) -> Spec:
+        """The same, in a sandbox."""
 
 
 class Launcher(Protocol):

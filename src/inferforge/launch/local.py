@@ -14,7 +14,7 @@ import psutil
 
 from inferforge.errors import ForgeError
 from inferforge.launch import session
-from inferforge.launch.base import Ending, Run, Spec
+from inferforge.launch.base import Confines, Ending, Run, Spec
 from inferforge.launch.supervisor import Started
 from inferforge.records.files import is_locked, locked
 
@@ -46,6 +46,9 @@ class LocalRun:
             return None
         ended = self.folder / "ended.json"
         return msgspec.json.decode(ended.read_bytes(), type=Ending) if ended.exists() else Ending(None)
+
+    def is_ending(self) -> bool:
+        return (self.folder / "ending").exists() or not self._supervised()
 
     def output(self, lines: int) -> str:
         text, _ = self.output_from(max(0, self.output_from(None)[1] - min(lines, 100_000) * _LONG_LINE))
@@ -115,11 +118,12 @@ class LocalRun:
 
 
 class LocalLauncher:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, fence: Confines | None = None) -> None:
+        self.folder, self._fence = folder, fence
 
     def start(self, run_id: str, spec: Spec) -> Run:
         folder = self.folder / run_id
+        spec = self._fence.confine(spec) if self._fence else spec
         with ExitStack() as driving:
             driving.enter_context(locked(folder / "driver.lock", shared=True))
             while not (folder / "started.json").exists():

@@ -2,10 +2,15 @@
 
 import os
 import signal
+import socket
+import struct
+import sys
 import time
 from contextlib import suppress
 
 import psutil
+
+from inferforge.errors import ForgeError
 
 GRACE_SECONDS = 10
 
@@ -29,12 +34,12 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def send(supervisor: int, *signals: signal.Signals) -> bool:
+def send(supervisor: int, *signals: signal.Signals, but: int | None = None) -> bool:
     """Signal every member. False if there was none that we may signal."""
     reached = False
     for process in members(supervisor):
         with suppress(psutil.Error):
-            for number in signals:
+            for number in signals if process.pid != but else ():
                 process.send_signal(number)
             reached = True
     return reached
@@ -48,3 +53,14 @@ def end(supervisor: int) -> None:
             time.sleep(0.02)
         while send(supervisor, signal.SIGKILL):
             time.sleep(0.02)
+
+
+def check_peer(connection: socket.socket, owner: int) -> None:
+    """Refuse a caller that does not descend from `owner`, or from our parent. Old kernels cannot hide a socket."""
+    if sys.platform == "linux":
+        peer, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        with suppress(psutil.Error, ValueError):
+            while peer > 1 and peer != (owner or os.getppid()):
+                peer = psutil.Process(peer).ppid()
+        if peer != (owner or os.getppid()):
+            raise ForgeError("this socket is another run's.", rule="G3")

@@ -6,6 +6,7 @@ Spec from standard input, and closes standard output once `started.json` is writ
 
 import ctypes
 import os
+import re
 import select
 import signal
 import socket
@@ -21,13 +22,14 @@ from typing import IO
 
 import msgspec
 
-from inferforge.guard.secrets import redact, secret_values
+from inferforge.guard.secrets import KEY_BEGINS, MARKER, redact, secret_values
 from inferforge.launch.base import Ending, Spec
 from inferforge.records.files import locked, write_whole
 
 MAX_LOG_BYTES = 128 << 20  # then it becomes output.log.1, and a new one begins
 MAX_LINE = 1 << 20
 INTERRUPT_SECONDS = 5
+_OVERLAP = 8192
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -57,7 +59,16 @@ class Output:
         return line
 
     def copy(self, stream: IO[str], is_stdout: bool) -> None:
-        while line := stream.readline(MAX_LINE):  # whole lines, so that no secret is split
+        """By whole lines, or else whole words, so that no secret is split."""
+        rest, in_key = "", False
+        while line := rest + (more := stream.readline(MAX_LINE)):
+            is_part = len(more) == MAX_LINE and not more.endswith("\n")
+            cut = len(line) - len(re.split(r"[\s,]", line[-_OVERLAP:], maxsplit=1)[-1]) if is_part else len(line)
+            line, rest = line[:cut], line[cut:]
+            if in_key and re.fullmatch(r"\s*[A-Za-z0-9+/=]+\s*", line):
+                line = f"{MARKER}\n"
+            else:
+                in_key = bool(KEY_BEGINS.search(line))
             line = self.write(line)
             if is_stdout and line.strip():
                 self.last_line = line.strip()
@@ -65,14 +76,17 @@ class Output:
 
 def supervise(folder: Path, spec: Spec) -> Ending:
     began, signals = time.monotonic(), _signals()
-    env = dict(os.environ) | spec.env
-    output = Output(folder / "output.log", [*spec.secrets, *secret_values(env)])
-    listeners = [_listen(Path(spec.service.socket))] if spec.service else []
+    env = spec.environment()
+    output = Output(folder / "output.log", [*spec.secrets, *secret_values(os.environ), *secret_values(env)])
+    listeners = {_listen(Path(service.socket)): service for service in spec.services}
     started = Started(os.getpid(), float(sys.argv[2]), time.time(), spec.labels)
     write_whole(folder / "started.json", msgspec.json.encode(started))
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     try:
+        for listener in [each for each, service in listeners.items() if service.once]:
+            with listener:
+                subprocess.Popen(listeners.pop(listener).argv, stdin=listener.fileno())
         pipe = subprocess.PIPE
         child = subprocess.Popen(
             spec.argv, cwd=spec.cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", process_group=0
@@ -95,12 +109,13 @@ def supervise(folder: Path, spec: Spec) -> Ending:
         ready, _, _ = select.select([signals, *listeners], [], [], 0.1 if spec.patience == 0 else 2)
         if signals in ready and signal.SIGTERM in signals.recv(4096):
             break
-        if spec.service and listeners[0] in ready:
-            with suppress(OSError), listeners[0].accept()[0] as connection:
-                subprocess.Popen(spec.service.argv, stdin=connection.fileno())
+        for listener in listeners.keys() & ready:
+            with suppress(OSError), listener.accept()[0] as connection:
+                subprocess.Popen(listeners[listener].argv, stdin=connection.fileno())
+    (folder / "ending").touch()
     stopped = child.poll() is None
     if spec.interrupt and stopped:
-        _session().send(os.getpid(), signal.SIGINT)
+        _session().send(os.getpid(), signal.SIGINT, but=child.pid if spec.wrapped else None)
         with suppress(subprocess.TimeoutExpired):
             child.wait(INTERRUPT_SECONDS)
     _end_the_rest(child)

@@ -64,3 +64,6 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
             return None
         draw = random.Random(f"arrivals {self.seed}").expovariate
         return list(accumulate((draw(self.rate) for _ in range(self.requests - 1)), initial=0.0))
+
+    def without_prompts(self) -> dict[str, object]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "prompts"}

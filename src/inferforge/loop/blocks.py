@@ -13,10 +13,11 @@ from inferforge.tasks import planning
 from inferforge.tasks.events import AnyEvent, Closed, Extended, Launched, Moved, Routing, Yield
 from inferforge.tasks.life import HARNESS, Actor, goal_met
 from inferforge.tasks.state import Block, Task
+from inferforge.workspace.fence import Fence
 from inferforge.workspace.root import Workspace
 
 DEFAULT_BLOCKS, DEFAULT_HOURS = 20, 24
-_GOES_ON = ("quota", "unreachable", "login", "setup", "interrupted")  # faults after which the same block is taken up
+_GOES_ON = ("quota", "unreachable", "login", "setup", "unguarded", "interrupted")  # the same block is taken up again
 
 
 def open_next(workspace: Workspace, task: Task, who: Executor | Routing, stall_blocks: int, progress: Progress) -> Task:
@@ -30,7 +31,7 @@ def open_next(workspace: Workspace, task: Task, who: Executor | Routing, stall_b
         return store.append(task.id, HARNESS, Moved("handed_off", reason, handoff=planning.follow_up(task, reason)))
     target = planning.next_target(task)
     if isinstance(who, Executor):
-        who = planning.route(task, target, who.name, who.models, sub_agents=who.runtime.SUB_AGENTS)
+        who = planning.route(task, target, who.name, who.models, sub_agents=who.runtime.sub_agents)
     progress.step(f"Task {task.id}, block {len(task.blocks) + 1} ({who.line}): {target.sub_target}")
     return store.append(task.id, HARNESS, planning.opened(target, who))
 
@@ -45,7 +46,8 @@ def launch(workspace: Workspace, task: Task, block: Block, executor: Executor) -
         task = take_snapshot(workspace, task)
         return workspace.store.append(task.id, HARNESS, Closed(f"{executor.name} takes over"))
     resumes = block.runs[-1].session if any(run.steps for run in block.runs) else None
-    event = Launched(f"{block.number}-{os.urandom(4).hex()}", executor.name, executor.spec.runtime, resumes)
+    run_id, sandbox = f"{block.number}-{os.urandom(4).hex()}", Fence(workspace, task).kind
+    event = Launched(run_id, executor.name, executor.spec.runtime, resumes, block.routing.model, sandbox)
     return workspace.store.append(task.id, HARNESS, event)
 
 

@@ -27,6 +27,8 @@ tools of that name, reach the harness:
 - `iforge build {id}` builds it, and `iforge verify {id} --quick` tries the Scope and the cheap checks.
 - `iforge deploy {id}`, `iforge bench URL`, `iforge logs {id}` and `iforge stop {id}` are for your own experiments.
 - `iforge task show {id}`, `task output {id} N` and `task evidence {id}` hold what this brief leaves out.
+You are in a sandbox: you can write only in your folder, $HOME and $TMPDIR, and have no keys. A refusal names the
+allowed way; look for no other. Another model, or a person, reviews your code once it has passed.
 
 When the Exit Condition holds, or cannot, end the block with the `end_block` tool or this command, and then stop:
 
@@ -41,15 +43,14 @@ ENDING is exactly one of:
 
 
 def brief(workspace: Workspace, task: Task) -> str:
-    contract = task.contract
-    guide = workspace.store.journal.blobs.get(contract.guide.text).decode() if contract.guide else ""
+    guide = workspace.store.journal.blobs.get(task.contract.guide.text).decode() if task.contract.guide else ""
     sections: list[tuple[str, int, Iterable[str]]] = [
         (
-            f"# Task {task.id}: {_flat(contract.title, 200)}",
+            f"# Task {task.id}: {_flat(task.contract.title, 200)}",
             3000,
             [_RULES.format(id=task.id, folder=workspace.task_folder(task.id))],
         ),
-        ("## Contract", 6000, _contract(task)),
+        ("## Contract", 6000, contract(task)),
         ("## Baseline Point", 2500, _point(task)),
         ("## Playbook", 6200, [guide] if guide else []),
         ("## Starting Context", 7000, _context(task)),
@@ -74,12 +75,12 @@ def _flat(text: str, limit: int) -> str:
     return words if len(words) <= limit else f"{words[:limit]}…"
 
 
-def _quoted(text: str) -> list[str]:
+def quoted(text: str) -> list[str]:
     """Somebody's text, which cannot pass for a part of the brief."""
     return [f"> {line}" for line in text.splitlines()]
 
 
-def _contract(task: Task) -> Iterator[str]:
+def contract(task: Task) -> Iterator[str]:
     contract = task.contract
     yield f"Type: {contract.type}. It is frozen, and a change outside its Scope is never a result."
     yield f"Goal: {_flat(contract.goal, 2500)}"
@@ -138,11 +139,11 @@ def _last_verdict(task: Task) -> Iterator[str]:
 def findings(verdict: Verdict) -> Iterator[str]:
     """What failed and by how much, worst first, in plain text."""
     yield f"{verdict.verdict.upper()}"
-    yield from (line for reason in verdict.reasons for line in _quoted(reason))
+    yield from (line for reason in verdict.reasons for line in quoted(reason))
     for gate in sorted(verdict.gates, key=lambda gate: gate.verdict == "pass"):
         if gate.verdict != "skipped":
             yield f"- {gate.verdict}: {gate.expr}{_figures(gate)}"
-            yield from (line for note in gate.notes for line in _quoted(note))
+            yield from (line for note in gate.notes for line in quoted(note))
     yield from (f"- effect: {effect.expr}{_figures(effect)}" for effect in verdict.effects)
     yield from (f"- note: {note}" for note in verdict.notes)
 
@@ -165,7 +166,7 @@ def _handoff(task: Task) -> Iterator[str]:
             yield _fit(findings(last.checked), 2000, task.id)
     spoke: Block | None = next((block for block in reversed(task.blocks) if block.result), None)
     if spoke and spoke.result:
-        yield from (f"The agent of block {spoke.number} said, and nobody has checked:", *_quoted(spoke.result.handoff))
+        yield from (f"The agent of block {spoke.number} said, and nobody has checked:", *quoted(spoke.result.handoff))
         yield from [f"It asked: {_flat(spoke.result.question, 1000)}"] if spoke.result.question else ()
 
 

@@ -1,42 +1,42 @@
 """ "Task Goal Met?": verifying a Task's candidate, and recording what came of it (L6)."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from inferforge.config.text import MEGABYTE, read_bytes
-from inferforge.errors import ForgeError, Waiting
+from inferforge.errors import ForgeError
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import PATIENCE, Watching, next_step
-from inferforge.points.dimensions import show_changes
+from inferforge.loop.driver import PATIENCE, Watching
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.log import Damaged
+from inferforge.tasks import reviews
 from inferforge.tasks.contract import Commits
 from inferforge.tasks.events import (
     AnyEvent,
     Checked,
     Closed,
     Confirming,
-    Decided,
     Judged,
+    Measured,
     Moved,
-    Requested,
     Snapshotted,
 )
 from inferforge.tasks.life import HARNESS, goal_met
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
 from inferforge.verify.checks.base import Setting
-from inferforge.verify.code import Code, some
+from inferforge.verify.code import Code
 from inferforge.verify.sample import ArmName
 from inferforge.verify.verification import Verification, tool_version
 from inferforge.workspace.code import publish
+from inferforge.workspace.fence import Fence, fence_of
 from inferforge.workspace.root import Workspace
 
 MAX_ARTIFACT = 256 * MEGABYTE
+_UNSANDBOXED = "An agent worked on this Task outside any sandbox, with all of its user's rights."
 _PROSE = (".md", ".markdown", ".txt", ".rst")
 
 
@@ -46,7 +46,10 @@ def artifacts(workspace: Workspace, task: Task, *, partly: bool = False) -> dict
     paths = {name: path for name, path in paths.items() if path.is_file() or not partly}
     if missing := [str(path) for path in paths.values() if not path.is_file()]:
         raise ForgeError(f"Task {task.id} must deliver {', '.join(missing)}.", "Write it, and try again.", rule="T5")
-    return {name: workspace.store.journal.blobs.put(read_bytes(path, MAX_ARTIFACT)) for name, path in paths.items()}
+    for path in paths.values():
+        if not path.resolve().is_relative_to(workspace.task_folder(task.id).resolve()):
+            raise ForgeError(f"{path} is a link out of the Task's folder.", "Put the file itself there.", rule="G3")
+    return {name: workspace.store.keep(read_bytes(path, MAX_ARTIFACT)) for name, path in paths.items()}
 
 
 def artifacts_changed(workspace: Workspace, task: Task, since: datetime) -> bool:
@@ -64,28 +67,30 @@ def candidate_files(workspace: Workspace, task: Task) -> dict[str, str]:
 
 
 def code_of(
-    workspace: Workspace, task: Task, commits: Commits, label: str = "", cache: Path | None = None
+    workspace: Workspace,
+    task: Task,
+    commits: Commits,
+    label: str = "",
+    cache: Path | None = None,
+    fence: Fence | None = None,
 ) -> Code | None:
     """The Task's baseline, with `commits` as the candidate."""
     arms: dict[ArmName, Commits] = {"baseline": task.baseline_commits, "candidate": commits}
-    return (
-        Code(workspace, task.contract, workspace.staging / (task.id + label), task.start, arms, cache)
-        if commits
-        else None
-    )
+    folder, fence = workspace.staging / (task.id + label), fence or fence_of(workspace, task)
+    return Code(workspace, task.contract, folder, task.start, arms, cache, fence) if commits else None
 
 
 def subject(workspace: Workspace, task: Task, files: dict[str, str]) -> str:
     """What a verdict is bound to. Code counts by its content, so a new commit of the same files is no new try."""
-    reviewed = any(check.kind == "review" for check in task.contract.verification.values())
     code = code_of(workspace, task, task.commits)
     content = [task.baseline_commits, ascii(code.changes)] if code else None
-    summary = task.summary if reviewed else ""
-    return fingerprint([task.contract_hash, task.baseline, task.changes, content, files, summary, tool_version()])
+    return fingerprint([task.contract_hash, task.baseline, task.changes, content, files, tool_version()])
 
 
 def stored_verdict(task: Task, about: str) -> Verdict | None:
-    """The verdict that this very candidate already has. An invalid one says nothing about it."""
+    """The verdict that this very candidate already has. An invalid one says nothing; a review may be answered."""
+    if task.measured and task.measured.subject == about and not reviews.outcome(task, reviews.subject(task, about)):
+        return None
     return next((v for v in reversed(task.verdicts) if v.subject == about and v.verdict != "invalid"), None)
 
 
@@ -102,19 +107,16 @@ def _recorded(workspace: Workspace, task: Task, other: str | None, number: int |
     return f"`{record.command[:200]}` (exit {record.code})", workspace.store.journal.blobs.get(record.output).decode()
 
 
-def setting_of(
-    workspace: Workspace, task: Task, code: Code | None, files: dict[str, str], review: Callable[[], Decided]
-) -> Setting:
+def setting_of(workspace: Workspace, task: Task, code: Code | None, files: dict[str, str]) -> Setting:
     if fingerprint(task.contract) != task.contract_hash:
         raise Damaged(f"the Contract of Task {task.id} was edited after it froze.", "Restore it from git.", rule="T4")
     blobs = workspace.store.journal.blobs
     return Setting(
         root=workspace.root,
         folder=workspace.task_folder(task.id),
-        launcher=LocalLauncher(workspace.task_runs(task.id)),
+        launcher=LocalLauncher(workspace.task_runs(task.id), fence_of(workspace, task)),
         patience=PATIENCE,
         dataset={path: blobs.get(name) for path, name in task.contract.files.items()}.__getitem__,
-        review=review,
         documents=lambda: {name: blobs.get(blob) for name, blob in files.items() if name.lower().endswith(_PROSE)},
         recorded=lambda other, number: _recorded(workspace, task, other, number),
         code=code,
@@ -123,32 +125,25 @@ def setting_of(
 
 def run_and_keep(workspace: Workspace, verification: Verification, about: str, files: dict[str, str]) -> Verdict:
     verdict, evidence = verification.run()
-    blob = workspace.store.journal.blobs.put(msgspec.json.encode(evidence, enc_hook=str))
+    blob = workspace.store.keep(evidence)
     return msgspec.structs.replace(verdict, subject=about, artifacts=files, evidence=blob)
 
 
 def _verify(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress, *, quick: bool) -> Verdict:
     store, about, code = workspace.store, subject(workspace, task, files), code_of(workspace, task, task.commits)
 
-    def review() -> Decided:
-        if about in task.decisions:
-            return task.decisions[about]
-        changed = some([*files, *(code.changed_paths if code else ())])
-        action = f"review {changed or task.summary or show_changes(task.changes)}"
-        waiting = store.append(task.id, HARNESS, Requested(about, action), Moved("waiting", action, "approval"))
-        raise Waiting(f"Task {task.id} waits for a person to {action}.", next_step(waiting), rule="T7")
-
     verification = Verification(
         contract=task.contract,
         baseline=task.baseline,
         changes=task.changes,
         imported=task.imported,
-        setting=setting_of(workspace, task, code, files, review),
+        setting=setting_of(workspace, task, code, files),
         begin_confirmation=lambda: store.append(task.id, HARNESS, Confirming()).confirmations,
         progress=Watching(workspace, task.id, progress),
         quick=quick,
     )
-    return run_and_keep(workspace, verification, about, files)
+    verdict = run_and_keep(workspace, verification, about, files)
+    return msgspec.structs.replace(verdict, notes=(*verdict.notes, *[_UNSANDBOXED] * task.unsandboxed))
 
 
 def check_cheaply(workspace: Workspace, task: Task, progress: Progress) -> Verdict:
@@ -160,9 +155,21 @@ def check_cheaply(workspace: Workspace, task: Task, progress: Progress) -> Verdi
     return workspace.store.append(task.id, HARNESS, Checked(verdict)).blocks[-1].checked or verdict
 
 
-def measure(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress) -> Task:
+def measure(
+    workspace: Workspace, task: Task, files: dict[str, str], progress: Progress, *, afresh: bool = False
+) -> Task:
     """Verify the candidate, and record the verdict in the open block. The caller drives the Task."""
-    store, judged = workspace.store, Judged(_verify(workspace, task, files, progress, quick=False))
+    store, verdict, now = workspace.store, task.measured, task
+    if afresh or not verdict or verdict.subject != subject(workspace, task, files):
+        verdict = _verify(workspace, task, files, progress, quick=False)
+        if verdict.verdict == "pass" and reviews.gates(task):
+            now = store.append(task.id, HARNESS, Measured(verdict))
+    if verdict.verdict == "pass" and reviews.gates(task):
+        from inferforge.loop.review import reviewed
+
+        judged = Judged(reviewed(workspace, msgspec.structs.replace(now, commits=task.commits), verdict, progress))
+    else:
+        judged = Judged(reviews.with_review(task, verdict, None))
     # Work may have gone on meanwhile. It stays in the worktree; the candidate is what was measured.
     task = store.update(
         task.id, HARNESS, lambda now: [*[Snapshotted(task.commits)] * (now.commits != task.commits), judged]

@@ -38,9 +38,10 @@ def start(workspace: Workspace, task: Task) -> Started:
     if clashes:
         message = "\n  ".join([f"Task {task.id} cannot start, as its imports conflict:", *clashes])
         raise ForgeError(message, "Nothing was changed. Redo one of them in a Task that imports the other.", rule="W2")
+    coders = sorted({model for source in (*sources, before) if source for model in source.coders})
     for source in unfinished:
         _copy_notes(workspace, source, task)
-    return replace(started, origin=pinned[0], start=pinned[1], commits=pinned[2])
+    return replace(started, origin=pinned[0], start=pinned[1], commits=pinned[2], coders=tuple(coders))
 
 
 def _copy_notes(workspace: Workspace, source: Task, task: Task) -> None:

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import NoReturn
 
 import msgspec
 
@@ -121,9 +120,6 @@ def _freeze(caller: Caller, asked: Comparison, baseline: Point, changes: Changes
 
 
 def _verify(caller: Caller, frozen: Frozen, changes: Changes, given: tuple[Endpoint, Endpoint] | None) -> Verdict:
-    def review() -> NoReturn:
-        raise AssertionError("an A/B has no review check")
-
     folder, keep = Path(tempfile.mkdtemp(prefix="iforge-ab-")), False
     setting = Setting(
         root=caller.root,
@@ -131,7 +127,6 @@ def _verify(caller: Caller, frozen: Frozen, changes: Changes, given: tuple[Endpo
         launcher=LocalLauncher(folder),
         patience=0,  # no later driver could find these servers
         dataset=frozen.datasets.__getitem__,
-        review=review,
     )
     try:
         verdict, _ = Verification(

@@ -1,5 +1,6 @@
 """What an agent needs around a Loop Block: its brief, its end, and a terminal to work in."""
 
+import json
 import os
 import signal
 import subprocess
@@ -14,17 +15,16 @@ from inferforge.loop.brief import brief
 from inferforge.loop.driver import checkpoint, driving, next_step, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks import planning
-from inferforge.tasks.events import BlockResult, Reported, Routing
+from inferforge.tasks.events import BlockResult, Joined, Reported, Routing
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import Task
-from inferforge.workspace import code
 
 _OPENING = "Work on Infer-forge Task {id}. Read its brief with the task_context tool, and do its Loop Block."
 
 
 @operation(*ANYONE)
 def context(caller: Caller, task_id: str) -> str:
-    return brief(caller.workspace, caller.store.load(task_id))
+    return brief(caller.workspace, caller.read(task_id))
 
 
 def _in_block(caller: Caller, task: Task, executor: str) -> Task:
@@ -40,7 +40,7 @@ def _in_block(caller: Caller, task: Task, executor: str) -> Task:
 
 
 def _begin(caller: Caller, task_id: str, executor: str) -> Task:
-    task = _in_block(caller, wake(caller.workspace, caller.store.load(task_id)), executor)
+    task = _in_block(caller, caller.join(wake(caller.workspace, caller.store.load(task_id))), executor)
     if task.state != "running":
         raise ForgeError(f"Task {task.id} is {task.state}: {task.reason}", next_step(task), rule="L2")
     return task
@@ -65,24 +65,27 @@ def end_block(caller: Caller, task_id: str, result: BlockResult) -> Task:
 @operation("person")
 def shell(caller: Caller, task_id: str, agent: str | None) -> int:
     """Open the agent's own terminal interface on the Task, and return its exit code."""
-    from inferforge.loop.executor import named, settings_of
+    from inferforge.loop.executor import named
+    from inferforge.loop.outfit import outfit
+    from inferforge.workspace.fence import Fence
 
     workspace, task = caller.workspace, caller.store.load(task_id)
-    if not (name := agent or task.agent or next(iter(settings_of(workspace).agents), None)):
+    if not (name := agent or task.agent or next(iter(workspace.settings().agents), None)):
         raise BadInput("no agent is named or configured.", f"Name one: iforge shell {task.id} --agent claude")
     executor, run_id = named(workspace, name), f"shell-{os.urandom(4).hex()}"
     executor.check_installed()
-    job, env, service = executor.connect(workspace, task, workspace.agent_runs(task.id) / run_id / "own", "shell")
-    if not (argv := executor.runtime.interactive(job, _OPENING.format(id=task.id))):
+    if not (interactive := executor.runtime.interactive):
         raise BadInput(f"{name} has no terminal interface.", f"Run it unattended: iforge run {task.id} --agent {name}")
+    sandbox = Fence(workspace, task).kind
     with driving(workspace, task.id):
-        task = _begin(caller, task.id, name)
-    code.ensure(workspace, task)
-    keeper = Spec(argv=["sleep", str(2**31 - 1)], cwd=str(workspace.root), patience=0, service=service)
+        task = caller.store.append(_begin(caller, task.id, name).id, caller.actor, Joined(name, sandbox))
+    opening = _OPENING.format(id=task.id)
+    spec = outfit(workspace, task, executor, run_id, "shell", lambda job: interactive(job, opening), {})
+    keeper = Spec(argv=["sleep", str(2**31 - 1)], cwd=str(workspace.root), patience=0, services=spec.services)
     run = LocalLauncher(workspace.agent_runs(task.id)).start(run_id, keeper)
     interrupt = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the agent's
     try:
-        return subprocess.run(argv, cwd=workspace.task_folder(task.id), env=os.environ | env).returncode
+        return subprocess.run(spec.argv, cwd=spec.cwd, env=spec.environment()).returncode
     finally:
         signal.signal(signal.SIGINT, interrupt)
         run.stop()
@@ -92,7 +95,7 @@ def shell(caller: Caller, task_id: str, agent: str | None) -> int:
 @operation(*ANYONE)
 def steps(caller: Caller, task_id: str, number: int | None, *, raw: bool) -> list[str]:
     """What the agent did in one block, or in the last that had one; with `raw`, all that it printed."""
-    task = caller.store.load(task_id)
+    task = caller.read(task_id)
     found = [block for block in task.blocks if block.runs and number in (None, block.number)]
     if not found:
         raise BadInput(
@@ -104,5 +107,10 @@ def steps(caller: Caller, task_id: str, number: int | None, *, raw: bool) -> lis
             runtime, report = base.runtime(run.launch.runtime), base.Report()
             for line in caller.store.journal.blobs.get(run.transcript).decode().removesuffix("\n").split("\n"):
                 yield from [line] if raw else base.steps(runtime, line, report)
+            for entry in caller.store.journal.blobs.get(run.trail).decode().splitlines() if run.trail else ():
+                call = json.loads(entry)
+                yield from (
+                    [entry] if raw else [f"refused: {call['input']}: {call['refusal']}"] if "refusal" in call else ()
+                )
 
     return list(lines())

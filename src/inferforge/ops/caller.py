@@ -11,7 +11,9 @@ from inferforge.loop.driver import driving
 from inferforge.progress import Progress
 from inferforge.records.files import locked
 from inferforge.store.store import Store
+from inferforge.tasks.events import Joined
 from inferforge.tasks.life import Actor, Role
+from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import root
 from inferforge.workspace.root import Workspace
 
@@ -22,19 +24,40 @@ T = TypeVar("T")
 class Caller:
     """The channel that a request came by decides its actor."""
 
-    def __init__(
-        self, actor: Actor, cwd: Path, progress: Progress, task: str | None = None, *, in_loop: bool = False
-    ) -> None:
-        """An agent may be bound to one `task`. `in_loop` says that a driver started it, and waits for its end."""
-        self.actor, self.cwd, self.progress, self.task, self.in_loop = actor, cwd, progress, task, in_loop
+    def __init__(self, actor: Actor, cwd: Path, progress: Progress, task: str | None = None, mode: str = "") -> None:
+        """An agent that the harness started is bound to one `task`, in the `mode` loop, shell or review."""
+        self.actor, self.cwd, self.progress, self.task = actor, cwd, progress, task
+        self.in_loop, self._reviews = mode == "loop", mode == "review"
 
     def owns(self, task_id: str) -> bool:
-        return self.task in (None, self.store.resolve(task_id))
+        return not self._reviews and self.task in (None, self.store.resolve(task_id))
 
     def own(self, task_id: str) -> str:
         if not self.owns(task_id):
-            raise ForgeError(f"Task {task_id} is not this agent's.", f"Yours is {self.task}.", rule="G3")
+            hint = "A reviewer only reads." if self._reviews else f"Yours is {self.task}."
+            raise ForgeError(f"Task {task_id} is not this agent's to work on.", hint, rule="G3")
         return self.store.resolve(task_id)
+
+    def join(self, task: Task) -> Task:
+        """Note that an agent which the harness did not start has a hand in the Task."""
+        is_new = self.actor.role == "agent" and not self.task and not task.unsandboxed
+        return self.store.append(task.id, self.actor, Joined()) if is_new and task.state in UNFINISHED else task
+
+    def gate(self, task_id: str, kind: str, action: str, *, always: bool = False) -> None:
+        """Hold an agent's action for a person, if the workspace or the Task has a Human Gate on its kind."""
+        from inferforge.loop.human_gate import go_through
+
+        if self.actor.role == "agent":
+            gated = (*self.workspace.settings().guard.human_gates, *self.store.load(task_id).contract.human_gates)
+            if always or kind in gated:
+                go_through(self.workspace, task_id, action)
+
+    def read(self, task_id: str) -> Task:
+        """A Task to look at. Its records may show the data that it was granted, so a bound agent needs that too."""
+        task = self.store.load(task_id)
+        if self.task and not {*task.contract.context.data} <= {*self.store.load(self.task).contract.context.data}:
+            raise ForgeError(f"Task {task.id} worked on data that this Task is not granted.", rule="G6")
+        return task
 
     @contextmanager
     def driving(self, task_id: str) -> Iterator[None]:

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.guard.secrets import is_secret_name
 from inferforge.loop.driver import ensure_block, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.schema import Point
@@ -18,6 +19,9 @@ from inferforge.tasks.events import Executed
 from inferforge.tasks.life import ANYONE, HARNESS
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import code
+
+if TYPE_CHECKING:
+    from inferforge.workspace.fence import Fence
 
 MAX_OUTPUT = 16 << 20  # the end of a command's output that is kept
 
@@ -45,7 +49,7 @@ def diff(caller: Caller, task_id: str) -> tuple[Task, list[dict[str, Any]], str]
     """The Task, each file that its candidate changes, and the patch."""
     from inferforge.tasks.globs import matcher
 
-    task, files, patches = caller.store.load(task_id), [], []
+    task, files, patches = caller.read(task_id), [], []
     allowed = matcher(task.contract.scope.paths)
     for name, commit in _present(caller, task).items():
         vault, base = caller.workspace.repos.vault(name), task.baseline_commits[name]
@@ -61,19 +65,18 @@ def diff(caller: Caller, task_id: str) -> tuple[Task, list[dict[str, Any]], str]
 @operation("person", "agent")
 def build(caller: Caller, target: str) -> list[dict[str, Any]]:
     """Build both arms of a Task, or the default branch of a repo, unless that is cached."""
-    from inferforge.config.forge import read_settings
     from inferforge.engines.machine import toolchain
-    from inferforge.workspace.root import CONFIG
+    from inferforge.workspace.fence import fence_of
     from inferforge.workspace.staging import Staged
 
     workspace, repos = caller.workspace, caller.workspace.repos
     arms: dict[str, tuple[Commits, Point | None]]
-    if target in (known := repos.all()) and not caller.task:
-        recipes = read_settings(workspace.root / CONFIG, list(known)).repos
+    if target in repos.all() and not caller.task:
+        recipes, fence = workspace.settings().repos, None
         arms = {"default": ({target: repos.pin_base(repos.fetched(target, caller.progress), None)}, None)}
     else:
         task = _started(caller, caller.own(target))
-        recipes = task.contract.recipes
+        recipes, fence = task.contract.recipes, fence_of(workspace, task, for_agent=caller.actor.role == "agent")
         arms = {
             "candidate": (_present(caller, task), task.candidate),
             "baseline": (task.baseline_commits, task.baseline),
@@ -82,20 +85,22 @@ def build(caller: Caller, target: str) -> list[dict[str, Any]]:
     for arm, (commits, point) in arms.items():
         with ExitStack() as held:
             staged = Staged.at(workspace, workspace.staging, commits, recipes)
-            for name, each in staged.built(toolchain(point, workspace.root), held, caller.progress).builds.items():
+            for name, each in staged.built(
+                toolchain(point, workspace.root, fence), held, caller.progress
+            ).builds.items():
                 found.append(
                     {"arm": arm, "repo": name, "commit": commits[name], "cached": not each.is_new, "out": each.out}
                 )
     return found
 
 
-def staged_point(caller: Caller, task: Task) -> Point:
+def staged_point(caller: Caller, task: Task, fence: "Fence | None") -> Point:
     """The Task's candidate Point, made to launch a clean checkout of its code. That stays until `clean`."""
     from inferforge.loop.goal import code_of
     from inferforge.verify.sample import Stop
 
     task = take_snapshot(caller.workspace, _started(caller, task.id))
-    arms = code_of(caller.workspace, task, task.commits, f"-deploy-{fingerprint(task.commits)}")
+    arms = code_of(caller.workspace, task, task.commits, f"-deploy-{fingerprint(task.commits)}", fence=fence)
     assert arms and task.candidate
     try:
         return arms.server_point("candidate", task.candidate, caller.progress)
@@ -111,24 +116,34 @@ def execute(
     from inferforge.engines.machine import toolchain
     from inferforge.launch.base import Spec, nap
     from inferforge.launch.local import LocalLauncher
-    from inferforge.workspace.staging import Staged
+    from inferforge.workspace.fence import fence_of
+    from inferforge.workspace.staging import JIT_CACHES, Staged
 
     workspace, task = caller.workspace, caller.store.load(task_id)
     if repo and repo not in task.contract.context.repos:
         raise BadInput(f'Task {task.id} has no repo "{repo}".', suggest(repo, task.contract.context.repos))
-    task = ensure_block(workspace, wake(workspace, task), "Work in the Task's folder")
+    task = ensure_block(workspace, caller.join(wake(workspace, task)), "Work in the Task's folder")
     if task.state != "running":
         raise ForgeError(f"Task {task.id} is {task.state}, so no more work is recorded on it.", rule="T4")
     top = folder(caller, task.id)
-    task, tools = take_snapshot(workspace, task), toolchain(task.candidate, workspace.root)
+    fence = fence_of(workspace, task, for_agent=caller.actor.role == "agent")
+    if fence and caller.actor.role == "agent":
+        from inferforge.guard import decide
+        from inferforge.loop.human_gate import enforce
+
+        line, cwd = shlex.join(argv), str(top / (repo or ""))
+        enforce(workspace, task.id, decide.command(line, cwd, fence.policy()), f"run in {cwd}: {line}")
+    task, tools = take_snapshot(workspace, task), toolchain(task.candidate, workspace.root, None)
     env = (
         Staged.at(workspace, top, task.commits, task.contract.recipes)
         .as_cached(tools)
         .environment(tools.env_with_python)
     )
+    if fence:  # it gets neither the Point's keys, nor the JIT caches that a Verification will use
+        env = {k: v for k, v in env.items() if not is_secret_name(k) and k not in (*JIT_CACHES, "IFORGE_JIT")}
     spec = Spec(argv=argv, cwd=str(top / (repo or "")), env=env | {"PYTHONUNBUFFERED": "1"}, patience=0)
     began, ending, offset = time.monotonic(), None, 0
-    run = LocalLauncher(workspace.exec_runs(task.id)).start(os.urandom(4).hex(), spec)
+    run = LocalLauncher(workspace.exec_runs(task.id), fence).start(os.urandom(4).hex(), spec)
     try:
         while not ending:
             nap(time.monotonic() - began)
@@ -148,7 +163,7 @@ def execute(
 @operation(*ANYONE)
 def output_of(caller: Caller, task_id: str, number: int) -> str:
     """What the Task's `number`-th recorded command printed."""
-    records = caller.store.load(task_id).executions
+    records = caller.read(task_id).executions
     if not 0 < number <= len(records):
         raise BadInput(f"the Task has {len(records)} recorded commands.", f"See them: iforge task show {task_id}")
     return caller.store.journal.blobs.get(records[number - 1].output).decode()

@@ -11,8 +11,9 @@ from inferforge.loop import goal
 from inferforge.loop.driver import checkpoint, driving, next_step
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.files import write_whole
+from inferforge.tasks import reviews
 from inferforge.tasks.contract import Command
-from inferforge.tasks.events import Decided, Reproduced
+from inferforge.tasks.events import Reproduced
 from inferforge.tasks.life import ANYONE, HARNESS
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
@@ -34,7 +35,7 @@ def _result(task: Task) -> Verdict:
 
 @operation(*ANYONE)
 def deliverable(caller: Caller, task_id: str) -> dict[str, Any]:
-    task = caller.store.load(task_id)
+    task = caller.read(task_id)
     result = _result(task)
     evidence = msgspec.json.decode(caller.store.journal.blobs.get(result.evidence or ""))
     launches = {launch["arm"]: launch for trial in reversed(evidence["trials"]) for launch in trial["launches"]}
@@ -81,10 +82,7 @@ def reproduce(caller: Caller, task_id: str, *, cached: bool = False) -> tuple[Ve
             for name, blob in before.artifacts.items():
                 write_whole(folder / "task" / name, workspace.store.journal.blobs.get(blob))
             code = goal.code_of(workspace, task, commits, "-again", None if cached else folder / "builds")
-            unreviewed = Decided(before.subject, False, "nobody reviewed it")
-            setting = goal.setting_of(
-                workspace, task, code, before.artifacts, lambda: task.decisions.get(before.subject, unreviewed)
-            )
+            setting = goal.setting_of(workspace, task, code, before.artifacts)
             verification = Verification(
                 contract=task.contract,
                 baseline=before.baseline,
@@ -97,5 +95,6 @@ def reproduce(caller: Caller, task_id: str, *, cached: bool = False) -> tuple[Ve
             after = goal.run_and_keep(workspace, verification, before.subject, before.artifacts)
         finally:
             remove(folder)
+        after = reviews.with_review(task, after, reviews.of_verdict(task, before))
         checkpoint(workspace, caller.store.append(task.id, HARNESS, Reproduced(after)), caller.progress)
     return before, after

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from inferforge.engines.machine import gpu_names
 from inferforge.errors import ForgeError
 from inferforge.git import git
-from inferforge.loop.executor import settings_of
+from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.blobs import fingerprint
 from inferforge.verify.verification import tool_version
@@ -29,7 +29,7 @@ class Diagnosis(NamedTuple):
 def doctor(caller: Caller) -> list[Diagnosis]:
     workspace = locate(caller.cwd)
     missing = Diagnosis("workspace", "note", "none here: `ab` and `bench` need none, and `iforge init` makes one")
-    return [*_machine(caller.root), *(_records(workspace) if workspace else [missing])]
+    return [*_machine(caller.root), _sandbox(workspace), *(_records(workspace) if workspace else [missing])]
 
 
 def _machine(folder: Path) -> Iterator[Diagnosis]:
@@ -53,6 +53,16 @@ def _machine(folder: Path) -> Iterator[Diagnosis]:
     yield Diagnosis("disk", "ok" if free > LOW_DISK else "fault", f"{free / 1e9:,.1f} GB free")
 
 
+def _sandbox(workspace: Workspace | None) -> Diagnosis:
+    try:
+        kind = sandbox.choose(workspace.settings().sandbox if workspace else "auto")
+    except ForgeError as error:
+        return Diagnosis("sandbox", "note", f"no agent can run: {error}")
+    return Diagnosis(
+        "sandbox", "note" if kind == sandbox.NONE else "ok", f"{kind}, which covers {sandbox.covers(kind)}"
+    )
+
+
 def _records(workspace: Workspace) -> Iterator[Diagnosis]:
     store, faults = workspace.store, []
     ids = store.journal.ids()
@@ -63,7 +73,7 @@ def _records(workspace: Workspace) -> Iterator[Diagnosis]:
                 faults.append(f"the Contract of Task {task_id} was edited after it froze")
             cited = [name for verdict in task.verdicts for name in (verdict.evidence, *verdict.artifacts.values())]
             cited += [record.output for record in task.executions]
-            cited += [run.transcript for block in task.blocks for run in block.runs]
+            cited += [blob for block in task.blocks for run in block.runs for blob in (run.transcript, run.trail)]
             cited += [task.contract.guide.text if task.contract.guide else None]
             for repo, commit in (*task.contract.context.base.items(), *task.commits.items()):
                 workspace.repos.vault(repo).tree(commit)
@@ -76,7 +86,7 @@ def _records(workspace: Workspace) -> Iterator[Diagnosis]:
     if (lock := store.journal.folder / ".git" / "index.lock").exists():
         faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
     try:
-        settings_of(workspace)
+        workspace.settings()
     except ForgeError as error:
         yield Diagnosis("settings", "fault", str(error))
     yield Diagnosis("workspace", "ok", str(workspace.root))

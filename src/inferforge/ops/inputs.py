@@ -24,7 +24,7 @@ from inferforge.progress import Progress
 from inferforge.records.blobs import digest
 from inferforge.store.store import Store, new_id
 from inferforge.tasks import freeze, globs
-from inferforge.tasks.contract import ANY, Command, Commits, Contract, Draft, Exit, Guide
+from inferforge.tasks.contract import ANY, Command, Commits, Contract, Draft, Exit, Guide, Tightening
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
 
@@ -54,6 +54,8 @@ def read_point(path: Path) -> Point:
 def freeze_draft(draft: Draft, root: Path, inherits: str | None = None) -> Frozen:
     contents = _datasets(draft, root) | _check_files(draft, root)
     book = playbook(root, draft.type, draft.playbook)
+    gates = tuple(dict.fromkeys((*draft.human_gates, *(book.human_gates or ()))))
+    draft = replace(draft, human_gates=gates, guard=draft.guard.plus(book.guard or Tightening()))
     if book.artifacts and not (draft.exit.artifacts or draft.verification or draft.acceptance):
         draft = replace(draft, exit=Exit(book.artifacts))
     contract = freeze.freeze(draft, {path: digest(data) for path, data in contents.items()}, inherits)
@@ -138,6 +140,7 @@ def read_tasks(
     for number in order:
         document, draft = drafts[number]
         with document.blame():
+            _check_grants(draft, workspace)
             linked, inherited = _link(draft, frozen, workspace.store, root)
             frozen[draft.key or f" {number}"], bases[linked.id] = linked, inherited
     # Repos come last: a fault in any file is found before one of them is fetched.
@@ -149,6 +152,19 @@ def read_tasks(
         with drafts[number][0].blame():
             pinned[each.id] = each._replace(contract=pin_repos(each.contract, known, workspace, progress))
     return list(pinned.values())
+
+
+def _check_grants(draft: Draft, workspace: Workspace) -> None:
+    governed = workspace.settings().guard.data
+    for number, name in enumerate(draft.context.data):
+        if name not in governed:
+            hint = suggest(name, governed) or "Declare it under guard.data in forge.yaml."
+            raise BadInput(f'there is no governed dataset "{name}".', hint, at=("context", "data", number))
+    for path, _, at in freeze.datasets(draft):
+        for name, top in governed.items():
+            inner, outer = ((workspace.root / Path(each).expanduser()).resolve() for each in (path, top))
+            if name not in draft.context.data and inner.is_relative_to(outer):
+                raise BadInput(f"{path} is governed.", f"Grant it: context.data: [{name}]", rule="G6", at=at)
 
 
 def _link(draft: Draft, siblings: dict[str, Frozen], store: Store, root: Path) -> tuple[Frozen, list[Frozen | Task]]:

@@ -1,12 +1,9 @@
 """Freezing the code side of a Contract: each repo's base commit and recipe (W4)."""
 
-import os
 import re
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from inferforge.config.forge import read_settings
 from inferforge.errors import BadInput, placed, suggest
 from inferforge.guard.secrets import refuse_secrets
 from inferforge.points.dimensions import plain
@@ -14,7 +11,7 @@ from inferforge.progress import Progress
 from inferforge.tasks.contract import Command, Commits, Contract
 from inferforge.tasks.globs import matcher
 from inferforge.workspace.checkout import in_parallel
-from inferforge.workspace.root import CONFIG, Workspace
+from inferforge.workspace.root import Workspace
 
 
 def pin_repos(contract: Contract, known: Commits, workspace: Workspace, progress: Progress) -> Contract:
@@ -25,7 +22,7 @@ def pin_repos(contract: Contract, known: Commits, workspace: Workspace, progress
     for number, name in enumerate(names):
         with placed("context", "repos", number):
             repos.get(name)
-    settings = read_settings(Path(os.path.relpath(workspace.root / CONFIG)), list(repos.all()))
+    settings = workspace.settings()
     recipes = {name: settings.repos[name] for name in names if name in settings.repos}
     with placed("context", "repos"):
         refuse_secrets(plain(recipes))

@@ -43,11 +43,21 @@ def sync(caller: Caller, names: tuple[str, ...], *, reset: bool) -> list[View]:
     return upstream.sync(repos, in_parallel(lambda name: repos.fetched(name, caller.progress), chosen), reset=reset)
 
 
-@operation("person")
+@operation("person", "agent", own=True)
 def push(caller: Caller, task_id: str, remote: str) -> list[View]:
+    """An agent's push waits for a person, unless the policy lists the remote and has no Human Gate on it (G1)."""
+    allowed = caller.workspace.settings().guard.remotes
+    if allowed is not None and remote not in allowed:
+        hint = f"guard.remotes in forge.yaml allows: {', '.join(allowed) or 'none'}."
+        raise ForgeError(f'"{remote}" is not an allowed remote.', hint, rule="G1")
+
+    def approve(pushes: list[upstream.Push]) -> None:
+        what = "; ".join(f"{each.place} at {each.commit} to {branch(task_id)} of {each.url}" for each in pushes)
+        caller.gate(task_id, "push", f"push {what}", always=allowed is None)
+
     task = take_snapshot(caller.workspace, caller.store.load(task_id))
     moves = {name: (task.origin[name], commit) for name, commit in task.commits.items() if commit != task.origin[name]}
     if not moves:
         raise ForgeError(f"Task {task.id} has changed no repo.", f"See: iforge task diff {task.id}")
-    pushed = upstream.push(caller.workspace.repos, branch(task.id), moves, remote)
+    pushed = upstream.push(caller.workspace.repos, branch(task.id), moves, remote, approve)
     return [each._asdict() | {"branch": branch(task.id)} for each in pushed]

@@ -7,11 +7,12 @@ import time
 from datetime import UTC, datetime
 
 from inferforge.errors import ForgeError
+from inferforge.launch import sandbox
 from inferforge.launch.base import Spec, nap
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.advance import advance
 from inferforge.loop.driver import Follower, driving, next_step
-from inferforge.loop.executor import Executor, choose, settings_of
+from inferforge.loop.executor import Executor, choose
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks.state import UNFINISHED, Task
 
@@ -39,6 +40,7 @@ def run(caller: Caller, task_id: str, agent: str | None = None, *, wait: bool = 
 def _executor(caller: Caller, task: Task, agent: str | None) -> Executor | None:
     if executor := choose(caller.workspace, task, agent):
         executor.check_installed()
+        sandbox.choose(caller.workspace.settings().sandbox)
     return executor
 
 
@@ -88,7 +90,7 @@ def _notify(caller: Caller, task: Task, reason: str) -> None:
     }
     env = os.environ | {f"IFORGE_{name}": text.replace("\0", "") for name, text in about.items()}
     try:
-        if line := settings_of(caller.workspace).notify:
+        if line := caller.workspace.settings().notify:
             message = f"Task {task.id} ({task.contract.title}) is {task.state}: {reason}\n{about['NEXT']}\n"
             subprocess.run(
                 ["sh", "-c", line],

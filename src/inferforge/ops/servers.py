@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from inferforge.errors import BadInput, ForgeError, suggest
-from inferforge.launch.base import Run
+from inferforge.launch.base import Confines, Run
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.driver import driving
 from inferforge.ops.caller import Caller, operation
+from inferforge.points.dimensions import show_changes
 from inferforge.points.schema import Point
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked
 from inferforge.workspace.root import cache_folder, locate
 
 
-def _launcher(caller: Caller) -> LocalLauncher:
+def _launcher(caller: Caller, fence: Confines | None = None) -> LocalLauncher:
     workspace = locate(caller.cwd)
-    return LocalLauncher(workspace.own_runs if workspace else cache_folder() / "runs")
+    return LocalLauncher(workspace.own_runs if workspace else cache_folder() / "runs", fence)
 
 
 def _view(run: Run) -> dict[str, Any]:
@@ -35,20 +36,23 @@ def deployments(caller: Caller) -> list[dict[str, Any]]:
     return [_view(run) for run in _deployed(caller).values() if run.ending() is None]
 
 
-def _point(caller: Caller, target: str) -> tuple[str, Point]:
+def _point(caller: Caller, target: str) -> tuple[str, Point, Confines | None]:
     from inferforge.ops.inputs import read_point
+    from inferforge.workspace.fence import fence_of
 
     path = Path(target)
     if caller.actor.role == "person" and (path.suffix or path.exists()):
-        return path.stem, read_point(path)
+        return path.stem, read_point(path), None
     task = caller.store.load(caller.own(target))
     if not task.candidate:
         raise BadInput(f"Task {task.id} has no Point.", "Give a Point file.")
+    fence = fence_of(caller.workspace, task, for_agent=caller.actor.role == "agent")
+    caller.gate(task.id, "deploy", f"deploy Task {task.id} with {show_changes(task.changes)}")
     if not task.contract.context.repos:
-        return task.id, task.candidate
+        return task.id, task.candidate, fence
     from inferforge.ops.code import staged_point
 
-    return task.id, staged_point(caller, task)
+    return task.id, staged_point(caller, task, fence), fence
 
 
 @operation("person", "agent")
@@ -57,7 +61,8 @@ def deploy(caller: Caller, target: str, name: str | None = None, port: int | Non
     from inferforge.engines.machine import is_free
     from inferforge.engines.server import Server, check_deployable
 
-    launcher, (default_name, point) = _launcher(caller), _point(caller, target)
+    default_name, point, fence = _point(caller, target)
+    launcher = _launcher(caller, fence)
     name, prefix = (caller.actor.role == "person" and name) or default_name, f"deploy-{fingerprint(point)}-"
     check_deployable(point)
     with locked(launcher.folder / "deploy.lock"):

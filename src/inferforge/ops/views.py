@@ -58,17 +58,21 @@ def list_tasks(caller: Caller, states: tuple[str, ...] = (), limit: int | None =
 
 @operation(*ANYONE)
 def show(caller: Caller, task_id: str) -> Task:
-    return caller.store.load(task_id)
+    return caller.read(task_id)
 
 
 @operation(*ANYONE)
 def evidence(caller: Caller, task_id: str, block: int | None = None) -> Any:
     """Every run behind a Task's last verdict, or that of one block."""
-    task = caller.store.load(task_id)
+    task = caller.read(task_id)
     verdicts = [verdict for each in task.blocks if block in (None, each.number) for verdict in each.verdicts]
+    verdicts += [task.measured] if task.measured and task.block and not block else []  # it awaits its review
     if not verdicts or not verdicts[-1].evidence:
         raise ForgeError(f"Task {task.id} has no verdict{f' in block {block}' if block else ' yet'}.", next_step(task))
-    return msgspec.json.decode(caller.store.journal.blobs.get(verdicts[-1].evidence))
+    found = msgspec.json.decode(caller.store.journal.blobs.get(verdicts[-1].evidence))
+    for run in (run for trial in found["trials"] for run in trial["runs"] if caller.actor.role == "agent"):
+        run["sample"] = {name: part for name, part in run["sample"].items() if name not in ("texts", "expected")}
+    return found
 
 
 @operation("person")

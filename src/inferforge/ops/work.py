@@ -19,9 +19,11 @@ from inferforge.tasks.verdict import Verdict
 @operation("person", "agent", own=True)
 def set_candidate(caller: Caller, task_id: str, settings: list[str]) -> Task:
     with caller.driving(task_id):
-        task = caller.store.load(task_id)
+        task = caller.join(caller.store.load(task_id))
         if not (task.baseline and task.candidate and task.start_point):
             raise BadInput(f"Task {task.id} has no Point.", "Supersede it with one that has context.point.")
+        if caller.actor.role == "agent" and any("${" in setting for setting in settings):
+            raise ForgeError("${NAME} would take a value from the harness's environment.", "Write it out.", rule="G5")
         changes = change(task.baseline, task.candidate, settings)
         candidate = check_usable(apply_changes(task.baseline, changes))
         if reasons := outside_scope(task.contract, task.start_point, candidate):
@@ -35,7 +37,7 @@ def check(caller: Caller, task_id: str) -> Verdict:
     """Try the Scope, the builds and the cheap checks on the candidate as it is now."""
     workspace = caller.workspace
     with caller.driving(task_id):
-        take_snapshot(workspace, task := wake(workspace, caller.store.load(task_id)))
+        take_snapshot(workspace, task := caller.join(wake(workspace, caller.store.load(task_id))))
         return goal.check_cheaply(
             workspace, ensure_block(workspace, task, "Work in the Task's folder"), caller.progress
         )
@@ -56,14 +58,14 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
             task = store.append(task.id, caller.actor, Proposed(task.changes, summary))
         if task.is_verified and not again:
             return _stored(task.verdicts[-1], "")
-        task = take_snapshot(workspace, wake(workspace, task))
+        task = take_snapshot(workspace, caller.join(wake(workspace, task)))
         if not goal_met(task) or task.state != "running":
             files = (goal.artifacts if caller.actor.role == "person" else goal.candidate_files)(workspace, task)
             stored = goal.stored_verdict(task, goal.subject(workspace, task, files))
             if stored and stored.verdict != "pass" and not again:
                 return _stored(stored, " To measure it afresh, add --again.")
             ensure_block(workspace, task, f"Verify {show_changes(task.changes) if task.changes else 'the candidate'}")
-            task = goal.measure(workspace, task, files, caller.progress)
+            task = goal.measure(workspace, task, files, caller.progress, afresh=again)
         if goal_met(task) or (task.block and task.block.routing == BY_HARNESS):
             task = store.append(task.id, HARNESS, *goal.close_block(task))
         checkpoint(workspace, task, caller.progress)

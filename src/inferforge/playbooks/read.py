@@ -10,7 +10,7 @@ from inferforge.config.yamlfile import Located, parse
 from inferforge.errors import BadInput, suggest
 from inferforge.points.convert import convert
 from inferforge.points.schema import Schema, Text
-from inferforge.tasks.contract import SubTarget
+from inferforge.tasks.contract import HumanGate, SubTarget, Tightening
 
 MAX_BYTES = 6000  # of the text, which is in every brief
 _BUILT_IN = Path(__file__).with_name("files")
@@ -19,6 +19,8 @@ _BUILT_IN = Path(__file__).with_name("files")
 class Playbook(Schema, frozen=True):
     first: SubTarget | None = None
     artifacts: tuple[Text, ...] | None = None
+    human_gates: tuple[HumanGate, ...] | None = None
+    guard: Tightening | None = None
     draft: str | None = None
     text: str = ""
 

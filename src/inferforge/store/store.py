@@ -33,18 +33,7 @@ from inferforge.tasks.state import Task, fold
 T = TypeVar("T")
 _DECODER = msgspec.json.Decoder(Record[AnyEvent])
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
-_PROSE = {
-    "text",
-    "reason",
-    "reasons",
-    "notes",
-    "summary",
-    "handoff",
-    "command",
-    "sub_target",
-    "exit_condition",
-    "result",
-}
+_FROZEN = ("contract", "point", "changes", "baseline", "candidate")
 
 
 def new_id() -> str:
@@ -99,6 +88,14 @@ class Store:
                 records.append(Record(log.FORMAT, task.clock + 1, datetime.now(UTC), str(actor), _clean(event)))
                 fold(task_id, records[-1:], task)
             return self._write(task, records) if records else task
+
+    def keep(self, content: object) -> str:
+        """Store a file's bytes, or any value as JSON, without its secrets. Returns the blob's name."""
+        if not isinstance(content, bytes):
+            return self.journal.blobs.put(msgspec.json.encode(scrub(msgspec.to_builtins(content, enc_hook=str))))
+        with suppress(UnicodeDecodeError):
+            content = scrub(content.decode()).encode()
+        return self.journal.blobs.put(content)
 
     def query(self, ask: Callable[[Index], T]) -> T:
         """Read from an index that agrees with the logs."""
@@ -188,20 +185,19 @@ def row_of(task: Task) -> Row:
     return Row(task.id, contract.title, contract.type, task.state, task.reason, contract.key, *times)
 
 
-def _clean(event: AnyEvent) -> AnyEvent:
-    """The event with secrets removed from its prose. Points and Contracts that hold one are refused earlier."""
+def scrub(data: Any) -> Any:
+    """Plain data with every secret removed. Points and Contracts that hold one were refused, and stay as they are."""
     known = secret_values(os.environ)
 
-    def walk(value: Any, prose: bool) -> Any:
+    def walk(value: Any) -> Any:
         if isinstance(value, dict):
-            return {
-                k: v
-                if k in ("contract", "point", "changes", "baseline", "candidate") and not prose
-                else walk(v, prose or k in _PROSE)
-                for k, v in value.items()
-            }
+            return {k: v if k in _FROZEN and isinstance(v, dict) else walk(v) for k, v in value.items()}
         if isinstance(value, list | tuple):
-            return [walk(item, prose) for item in value]
-        return redact(value, known) if prose and isinstance(value, str) else value
+            return [walk(item) for item in value]
+        return redact(value, known) if isinstance(value, str) else value
 
-    return msgspec.convert(walk(msgspec.to_builtins(event), False), type(event))
+    return walk(data)
+
+
+def _clean(event: AnyEvent) -> AnyEvent:
+    return msgspec.convert(scrub(msgspec.to_builtins(event)), type(event))

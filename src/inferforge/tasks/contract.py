@@ -18,6 +18,7 @@ TaskType = Literal[
 Waivable = Literal["throughput", "latency", "correctness", "stability"]
 Difficulty = Literal["low", "medium", "high"]
 Load = Literal["low", "high"]
+HumanGate = Literal["deploy", "push"]
 ANY = "any"
 Commits = dict[str, str]  # by repo
 
@@ -32,10 +33,6 @@ class CheckSpec(Schema, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def needs_server(self) -> bool:
         return True
-
-    @property
-    def is_cheap(self) -> bool:
-        return not self.needs_server and self.kind != "review"
 
 
 class Serving(CheckSpec, frozen=True, tag="serving"):
@@ -96,6 +93,7 @@ class Context(Schema, frozen=True):
     notes: tuple[str, ...] = ()
     repos: tuple[Text, ...] = ()
     base: dict[str, Text] = {}  # a branch, tag or commit; in a Contract, every repo's commit
+    data: tuple[Text, ...] = ()  # the governed datasets that it is granted
 
 
 class Scope(Schema, frozen=True):
@@ -132,6 +130,17 @@ class Exit(Schema, frozen=True):
     artifacts: tuple[Text, ...] = ()
 
 
+class Tightening(Schema, frozen=True):
+    """What a Task or Playbook adds to the workspace's policy. There is no key that takes anything away."""
+
+    deny: tuple[Text, ...] = ()  # patterns of commands
+    ask: tuple[Text, ...] = ()
+    hide: tuple[Text, ...] = ()  # paths
+
+    def plus(self, other: "Tightening") -> "Tightening":
+        return Tightening(self.deny + other.deny, self.ask + other.ask, self.hide + other.hide)
+
+
 class SubTarget(Schema, frozen=True):
     """What a Loop Block is for, and what its routing follows (L2, L3)."""
 
@@ -165,6 +174,8 @@ class Draft(Schema, frozen=True):
     waive: dict[str, Text] = {}
     budget: Budget = Budget()
     exit: Exit = Exit()
+    human_gates: tuple[HumanGate, ...] = ()
+    guard: Tightening = Tightening()
     workstream: str | None = None
     constraints: tuple[str, ...] = ()
 

@@ -24,7 +24,17 @@ State = Literal[
 
 Tier = Literal["lower", "mid", "strongest"]
 Fault = Literal[
-    "quota", "unreachable", "login", "setup", "overflow", "silent", "crash", "malformed", "budget", "interrupted"
+    "quota",
+    "unreachable",
+    "login",
+    "setup",
+    "overflow",
+    "silent",
+    "crash",
+    "malformed",
+    "unguarded",
+    "budget",
+    "interrupted",
 ]
 Yield = Literal["gain", "work", "nothing"]  # a better verdict than any before; a recorded step; neither
 
@@ -98,6 +108,7 @@ class Started(Event, frozen=True):
     origin: Commits = {}  # before any Task changed them
     start: Commits = {}  # with its verified imports; Scope is checked against these
     commits: Commits = {}  # with any work that was handed on to it
+    coders: tuple[str, ...] = ()  # the models that had a hand in those
 
 
 class Moved(Event, frozen=True):
@@ -165,6 +176,16 @@ class Launched(Event, frozen=True):
     agent: str
     runtime: str
     resumes: str | None = None  # the agent's own id of a conversation that was broken off
+    model: str | None = None  # the one that was asked for
+    sandbox: str = ""
+    reviews: bool = False
+
+
+class Joined(Event, frozen=True):
+    """An agent that a person runs takes part."""
+
+    agent: str = ""
+    sandbox: str = "none"
 
 
 class Reported(Event, frozen=True):
@@ -177,8 +198,10 @@ class Worked(Event, frozen=True):
     launch: Launched
     seconds: float
     transcript: str  # a blob
+    trail: str | None = None  # a blob: each call that the hook saw
     usage: Usage = Usage()
     steps: int = 0
+    refusals: int = 0
     session: str | None = None
     models: tuple[str, ...] = ()  # those that answered, where the runtime says
     fallbacks: tuple[str, ...] = ()
@@ -190,6 +213,34 @@ class Checked(Event, frozen=True):
     """The cheap checks alone. It is no attempt, and never a pass."""
 
     verdict: Verdict
+
+
+class Measured(Event, frozen=True):
+    """Every gate but the review holds."""
+
+    verdict: Verdict
+
+
+class Objection(msgspec.Struct, frozen=True):
+    severity: Literal["blocking", "minor"]
+    text: Text
+    where: str = ""
+
+    @property
+    def line(self) -> str:
+        return f"{self.severity}: {self.where}{': ' * bool(self.where)}{self.text}"
+
+
+class Reviewed(Event, frozen=True):
+    subject: str
+    run: Worked
+    findings: tuple[Objection, ...] | None  # None if it gave none that could be read
+
+
+class Used(Event, frozen=True):
+    """An approved action is carried out."""
+
+    subject: str
 
 
 class Closed(Event, frozen=True):
@@ -232,6 +283,10 @@ AnyEvent = (
     | Reported
     | Worked
     | Checked
+    | Joined
+    | Measured
+    | Reviewed
+    | Used
     | Closed
     | Confirming
     | Judged

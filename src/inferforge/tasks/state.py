@@ -16,6 +16,7 @@ from inferforge.tasks.contract import Budget, Commits, Contract, Difficulty, Loa
 from inferforge.tasks.events import AnyEvent, ContextItem, Handoff, Routing, State
 from inferforge.tasks.verdict import Verdict
 
+UNKNOWN = "unknown"  # in place of a model
 UNFINISHED = ("open", "running", "waiting")
 
 
@@ -70,6 +71,10 @@ class Task(msgspec.Struct, kw_only=True):
     told: list[tuple[int, str]] = []  # each message, and the block in or after which it came
     launched: events.Launched | None = None  # the agent's run that has no record yet
     agent: str | None = None  # the last that was launched
+    coders: set[str] = set()  # each model that has had a hand in it
+    unsandboxed: bool = False  # whether an agent has worked on it outside any sandbox
+    measured: Verdict | None = None  # the last that passed all but its review
+    reviews: list[events.Reviewed] = []
     stalled: int = 0  # blocks that yielded nothing, since the last gain or word from a person
     request: events.Requested | None = None
     decisions: dict[str, events.Decided] = {}
@@ -114,7 +119,7 @@ class Task(msgspec.Struct, kw_only=True):
     @property
     def spent(self) -> dict[str, float]:
         """How much of each budget is used. Hours are those of work, so waiting costs nothing."""
-        runs = [run for block in self.blocks for run in block.runs]
+        runs = [run for block in self.blocks for run in block.runs] + [review.run for review in self.reviews]
         verdicts = self.verdicts + [block.checked for block in self.blocks if block.checked]
         commands = [record for block in self.blocks if not block.runs for record in block.executions]
         return {
@@ -173,6 +178,7 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.baseline, task.context = event.point, event.context
             task.imported, task.changes = event.changes, event.changes | task.changes
             task.origin, task.start, task.commits = event.origin, event.start, event.commits
+            task.coders.update(event.coders)
         case events.Snapshotted():
             task.commits = event.commits
         case events.Executed() if task.blocks:
@@ -201,9 +207,21 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.stalled = 0
         case events.Launched():
             task.launched, task.agent = event, event.agent
+            task.unsandboxed |= event.sandbox == "none"
+        case events.Joined():
+            task.coders.add(UNKNOWN)
+            task.unsandboxed |= event.sandbox == "none"
+        case events.Measured():
+            task.measured = event.verdict
+        case events.Reviewed():
+            task.reviews.append(event)
+        case events.Used():
+            task.decisions.pop(event.subject, None)
         case events.Worked() if task.blocks:
             task.launched = None
             task.blocks[-1].runs.append(event)
+            if event.steps or event.fault not in ("quota", "unreachable", "login", "setup"):
+                task.coders.update(event.models or [UNKNOWN])
         case events.Reported() if task.blocks:
             task.blocks[-1].result = event.result
             task.summary = event.result.candidate or task.summary
@@ -216,4 +234,7 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
         case events.Requested():
             task.request = event
         case events.Decided():
+            if task.request:
+                word = "Approved" if event.approved else "Denied"
+                task.told.append((len(task.blocks), f"{word}: {task.request.action[:1000]}. {event.reason}".strip()))
             task.decisions[event.subject], task.request = event, None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from inferforge.engines.base import server_env
 from inferforge.engines.machine import toolchain
+from inferforge.launch.base import Confines
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.tasks import own_files
@@ -45,6 +46,7 @@ class Code:
         start: Commits,
         commits: dict[ArmName, Commits],
         cache: Path | None = None,
+        fence: Confines | None = None,
     ) -> None:
         """Scope is checked against `start`. The arms are staged in `folder`, and built in `cache` if not the usual."""
         self._workspace, self._contract, self._folder, self._start, self._cache = (
@@ -54,7 +56,7 @@ class Code:
             start,
             cache,
         )
-        self.commits, self._vault = commits, workspace.repos.vault
+        self.commits, self._vault, self._fence = commits, workspace.repos.vault, fence
         self._staged: dict[str, Staged] = {}
         self._held = ExitStack()
         self.ran: dict[str, dict[str, Ran]] = {}
@@ -104,7 +106,7 @@ class Code:
     def build(self, arm: ArmName, point: Point | None, progress: Progress, label: str = "") -> Staged:
         staged = Staged.at(self._workspace, self._folder / (label or arm), self.commits[arm], self._contract.recipes)
         try:
-            return staged.built(toolchain(point, self._workspace.root), self._held, progress, self._cache)
+            return staged.built(toolchain(point, self._workspace.root, self._fence), self._held, progress, self._cache)
         except BuildFailed as error:
             if arm == "candidate":  # it is the candidate's fault only if the baseline builds
                 self.build("baseline", point, progress)

@@ -62,9 +62,9 @@ class Verification(msgspec.Struct, kw_only=True):
     _gpu_seconds: float = 0.0
 
     def run(self) -> tuple[Verdict, dict[str, Any]]:
-        """Whatever happens, no server that it started outlives it."""
-        gates, groups = acceptance.gates(self.contract), self._groups()
-        stop = None
+        """Whatever happens, no server that it started outlives it. A review is not its business."""
+        checks, groups, stop = self.contract.verification, self._groups(), None
+        gates = [gate for gate in acceptance.gates(self.contract) if checks[gate.check].kind != "review"]
         try:
             self._check_scope()
             self._check_launches(groups)
@@ -99,7 +99,7 @@ class Verification(msgspec.Struct, kw_only=True):
         """The checks by the Points that they run at: the baseline's and the candidate's."""
         groups: list[tuple[list[Point], list[str]]] = []
         for name, spec in self.contract.verification.items():
-            if self.quick and not spec.is_cheap:
+            if spec.kind == "review" or (self.quick and spec.needs_server):
                 continue
             point = spec.point or self.baseline
             points = [point, apply_changes(point, self.changes)] if point else []
@@ -173,7 +173,7 @@ class Verification(msgspec.Struct, kw_only=True):
             origin = self.contract.added.get(gate.expr, "")
             findings += [msgspec.structs.replace(finding, origin=origin) for finding in ruling.findings]
         outcomes: list[Outcome] = [
-            worst(finding.verdict for finding in findings),
+            worst(finding.verdict for finding in findings) if gates else "pass",
             *([stop.outcome] if stop else []),
             "inconclusive" if self.quick else "pass",
         ]

@@ -17,8 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
-from inferforge.git import git
-from inferforge.launch.base import Spec, wait
+from inferforge.launch.base import Confines, Spec, wait
 from inferforge.launch.local import LocalLauncher
 from inferforge.progress import Labelled, Progress
 from inferforge.records.blobs import fingerprint
@@ -26,7 +25,7 @@ from inferforge.records.files import locked, write_whole
 from inferforge.tasks.contract import Recipe
 from inferforge.tasks.globs import matcher
 from inferforge.workspace.checkout import check_out, remove
-from inferforge.workspace.vault import GITLINK, PLAIN_GIT, Vault, blob_id
+from inferforge.workspace.vault import GITLINK, Vault, blob_id
 
 PATIENCE = 120
 _ALWAYS_INPUTS = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "Makefile")
@@ -50,6 +49,7 @@ class Toolchain(msgspec.Struct, frozen=True):
     env: dict[str, str]  # the Point's
     image: str | None
     gpu: str  # the architecture
+    fence: Confines | None = None
 
     @property
     def env_with_python(self) -> dict[str, str]:
@@ -157,7 +157,7 @@ def use_lock(folder: Path) -> Path:
 
 def _make(build: Build, vault: Vault, commit: str, recipe: Recipe, toolchain: Toolchain, progress: Progress) -> None:
     """Run the recipe, or take up the run that a dead driver left."""
-    launcher, source = LocalLauncher(build.folder), build.folder / "source"
+    launcher, source = LocalLauncher(build.folder, toolchain.fence), build.folder / "source"
     left = [run for run in launcher.runs(commit) if (ending := run.ending()) is None or ending.code == 0]
     if not left:
         for run in launcher.runs():
@@ -169,12 +169,14 @@ def _make(build: Build, vault: Vault, commit: str, recipe: Recipe, toolchain: To
     line = line.replace('"{out}"', "{out}").replace("{out}", '"$IFORGE_OUT"')
     env = toolchain.env_with_python | {"IFORGE_OUT": str(build.out)}
     progress.step(f"building {build.repo} at {commit[:10]}")
-    run = launcher.start(commit, Spec(argv=["sh", "-ec", line], cwd=str(source), env=env, patience=PATIENCE))
+    run = launcher.start(
+        commit, Spec(argv=["sh", "-ec", line], cwd=str(source), env=env, patience=PATIENCE, home=build.key)
+    )
     ending = wait(run, Labelled(progress, f"building {build.repo}"))
     if not ending or ending.code != 0:
         log = run.output(25)[-6000:].rstrip()
         raise BuildFailed(f"the build of {build.repo} {ending}.\nThe end of its log:\n{log}")
-    _collect(build, source, vault.nested(commit))
+    _collect(build, source, vault, commit)
     wanted = is_input(recipe)
     others = {path: entry.id for path, entry in vault.files(commit).items() if not wanted(path)}
     names = {path.rpartition("/")[2] for path in others}
@@ -184,12 +186,14 @@ def _make(build: Build, vault: Vault, commit: str, recipe: Recipe, toolchain: To
     remove(source)
 
 
-def _collect(build: Build, source: Path, nested: dict[str, str]) -> None:
-    for path in nested if build.in_place else ():
-        listed = git(source / path, "ls-files", "-z", "--others", "--modified", env=PLAIN_GIT)
+def _collect(build: Build, source: Path, vault: Vault, commit: str) -> None:
+    for path in vault.nested(commit) if build.in_place else ():
+        # Through the vault, as the build may have put anything into its own .git.
+        env = {"GIT_WORK_TREE": str(source / path), "GIT_INDEX_FILE": str(source / path / ".git" / "index")}
+        listed = vault.git("ls-files", "-z", "--others", "--modified", env=env, cwd=source / path)
         for name in (name for name in listed.split("\0") if (source / path / name).is_file()):
             (build.out / path / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(source / path / name, build.out / path / name)
+            shutil.copy2(source / path / name, build.out / path / name, follow_symlinks=False)
     for wheel in () if build.in_place else list(build.out.glob("*.whl")):
         with zipfile.ZipFile(wheel) as archive:
             for member in archive.infolist():

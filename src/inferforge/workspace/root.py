@@ -2,11 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from inferforge.errors import BadInput
 from inferforge.records.files import write_whole
 from inferforge.store.store import Store
 from inferforge.workspace.repos import Repo, Repos
+
+if TYPE_CHECKING:
+    from inferforge.config.forge import Settings
 
 CONFIG = "forge.yaml"
 _FIRST_CONFIG = b"# This file marks an Infer-forge workspace. Paths in Points and Tasks start from its folder.\n"
@@ -40,6 +44,16 @@ class Workspace:
         self.repos = Repos(root, root / "journal" / "code", self.scratch)
         self.builds = self.scratch / "builds"
         self.staging = self.scratch / "arms"
+        self._settings: tuple[int, Settings] | None = None
+
+    def settings(self) -> "Settings":
+        """`forge.yaml`, read again only when it has changed."""
+        from inferforge.config.forge import read_settings
+
+        stamp = (self.root / CONFIG).stat().st_mtime_ns
+        if not self._settings or self._settings[0] != stamp:
+            self._settings = stamp, read_settings(Path(os.path.relpath(self.root / CONFIG)), list(self.repos.all()))
+        return self._settings[1]
 
     def task_folder(self, task_id: str) -> Path:
         """It holds a Task's worktrees and artifacts."""

@@ -81,7 +81,7 @@ class Staged(msgspec.Struct, frozen=True):
         in_parallel(lambda name: check_out(vault(name), self.commits[name], self.folder / name, "staged"), self.commits)
         for name, build in self.builds.items():
             if build.in_place:
-                shutil.copytree(build.out, self.folder / name, dirs_exist_ok=True)
+                shutil.copytree(build.out, self.folder / name, symlinks=True, dirs_exist_ok=True)
         stamp.write_text(content)
 
     def restore(self, name: str, entries: dict[str, Entry | None]) -> None:
@@ -114,7 +114,11 @@ class Staged(msgspec.Struct, frozen=True):
         for name, paths in first.items():
             if paths:
                 env[name] = ":".join(filter(None, [*map(str, paths), env.get(name, os.environ.get(name))]))
-        return env | {name: str(jit / name.lower()) for name in JIT_CACHES} | {"IFORGE_CODE": str(self.folder)}
+        return (
+            env
+            | {name: str(jit / name.lower()) for name in JIT_CACHES}
+            | {"IFORGE_CODE": str(self.folder), "IFORGE_JIT": str(jit)}
+        )
 
     def redirect(self, text: str) -> str:
         """Make each path into the workspace's own checkout of a repo, such as stack/sglang/x.py, lead here."""

@@ -1,11 +1,13 @@
 """Repos and their remotes: how they stand, bringing them up to date, and pushing a Task's branches."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from inferforge.errors import ForgeError
 from inferforge.git import GitError
+from inferforge.guard.secrets import KEY_BEGINS, secret_values, without_keys
 from inferforge.workspace.checkout import in_parallel
 from inferforge.workspace.repos import Repo, Repos, current_branch, edits, tip
 from inferforge.workspace.vault import Vault
@@ -82,7 +84,9 @@ class Push(NamedTuple):
     commit: str
 
 
-def push(repos: Repos, branch: str, moves: dict[str, tuple[str, str]], remote: str) -> list[Push]:
+def push(
+    repos: Repos, branch: str, moves: dict[str, tuple[str, str]], remote: str, approve: Callable[[list[Push]], None]
+) -> list[Push]:
     """Publish each repo's commit as `branch`, never by force. `moves` holds each one's base and commit.
 
     A submodule's commit goes first, so that no published pointer dangles. Every push is tried dry first.
@@ -97,6 +101,7 @@ def push(repos: Repos, branch: str, moves: dict[str, tuple[str, str]], remote: s
                 f'{name} has no remote "{remote}".', f"Add it in {repo.path}, with git remote add."
             ) from None
         planned += [(vault, each) for each in _pushes(vault, name, base, commit, url)]
+    approve([each for _, each in planned])
     for options in (["--dry-run"], []):
         for vault, each in planned:
             sent = f"refs/forge/pushed/{branch}/{each.place.encode().hex()}"
@@ -136,7 +141,22 @@ def _pushes(vault: Vault, place: str, base: str | None, commit: str, url: str) -
             raise ForgeError(f"{place}/{module.path} has no URL in .gitmodules, so nobody could fetch it.", "Add one.")
         if not _is_published(vault, module.url, module.commit):
             yield from _pushes(vault, f"{place}/{module.path}", old.commit if old else None, module.commit, module.url)
+    _scan(vault, place, base, commit)
     yield Push(place, url, commit)
+
+
+def _scan(vault: Vault, place: str, base: str | None, commit: str) -> None:
+    """Every commit that would leave is read, as a key that a later one takes out is published all the same."""
+    options = ("--patch", "--text", "-m", "--unified=0", "--no-ext-diff", "--no-textconv", "--format=%x00%h%n%B")
+    known, at, file = secret_values(os.environ), "", ""
+    for line in vault.git("log", *options, commit, *([f"^{base}"] if base else [])).split("\n"):
+        if line.startswith("\0"):
+            at, file = line[1:], ""
+        elif line.startswith("+++ "):
+            file = line.removeprefix("+++ b/")
+        elif (not file or line.startswith("+")) and (KEY_BEGINS.search(line) or without_keys(line, known) != line):
+            hint = "Nothing was pushed. Take it out of that commit, and revoke it if it is real."
+            raise ForgeError(f"{place}: commit {at} has a key in {file or 'its message'}.", hint, rule="G1")
 
 
 def _is_published(vault: Vault, url: str, commit: str) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from inferforge.errors import ForgeError
 from inferforge.git import GitError, git
+from inferforge.guard.secrets import secret_values
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, write_whole
 from inferforge.workspace.checkout import check_out, remove
@@ -62,6 +63,8 @@ class Worktree:
     def snapshot(self, last: str) -> str:
         """A pinned commit of the files as they are now. `last` stands if there is no worktree."""
         with locked(self._private / "lock"):
+            if self.folder.is_symlink():
+                raise ForgeError(f"{self.folder} is a link.", "Delete it, and the worktree is made again.", rule="G3")
             if self.folder.exists():
                 return self._snapshot("", last)
             return self._parked_commits()[""] if self._parked.exists() else last
@@ -99,7 +102,7 @@ class Worktree:
         inner |= {name[:-1]: None for name in names if name.endswith("/")}  # a repository that is new here
         inner = {name: commit for name, commit in inner.items() if _is_folder(folder, name)}
         files = [name for name in names if name.rstrip("/") not in inner]
-        self._refuse_large(folder, files)
+        self._vet(folder, files)
         # What is gone goes first, so that a file can take the place of a folder, or a folder of a file.
         gone = {name for name in files if _is_folder(folder, name) or not _is_folder(folder, str(Path(name).parent))}
         pointers = {name: self._nested(f"{path}/{name}".lstrip("/"), commit) for name, commit in inner.items()}
@@ -151,12 +154,18 @@ class Worktree:
             raise ForgeError(f"cannot read the repository in {folder}: {error.cause}", hint) from None
         return self._vault.git("rev-parse", f"{refs}/HEAD")
 
-    def _refuse_large(self, folder: Path, names: list[str]) -> None:
+    def _vet(self, folder: Path, names: list[str]) -> None:
+        """A snapshot is kept for good, so it takes neither a huge file nor one of our own keys."""
+        keys = [os.fsencode(value) for value in secret_values(os.environ) if len(value) >= 16]
         for name in names:
             with suppress(OSError):
                 if (size := (folder / name).lstat().st_size) > MAX_FILE:
                     hint = f"Move it to {self.folder.parent}, or have git ignore it."
                     raise ForgeError(f"{folder / name} is {size >> 20:,} MB, too large for a snapshot.", hint)
+                is_plain = keys and (folder / name).is_file() and not (folder / name).is_symlink()
+                if is_plain and any(map((folder / name).read_bytes().__contains__, keys)):
+                    hint = "Take it out, or have git ignore the file."
+                    raise ForgeError(f"{folder / name} holds a key, which must not reach a record.", hint, rule="G5")
 
 
 @cache

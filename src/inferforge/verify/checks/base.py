@@ -11,7 +11,6 @@ from inferforge.load.ask import Reply
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.tasks.contract import CheckSpec
-from inferforge.tasks.events import Decided
 from inferforge.verify.arms import Arm
 from inferforge.verify.code import Code
 from inferforge.verify.sample import Sample
@@ -25,7 +24,6 @@ class Setting(msgspec.Struct, frozen=True, kw_only=True):
     launcher: Launcher
     patience: float
     dataset: Callable[[str], bytes]  # by path, as it was when the Contract froze
-    review: Callable[[], Decided]  # raises Waiting until a person has decided
     documents: Callable[[], dict[str, bytes]] = dict  # the Markdown among its artifacts
     recorded: Callable[[str | None, int | None], tuple[str, str]] = lambda task, run: ("", "")  # what it was, and said
     code: Code | None = None  # if the Task has repos

@@ -34,7 +34,7 @@ class CommandCheck(Check):
             env = provenance.watching(staged, env, staged.folder / f".{run_id}")
             line, cwd = (line, staged.folder / spec.repo) if spec.repo else (staged.redirect(line), cwd)
         run = setting.launcher.start(
-            run_id, Spec(argv=["sh", "-c", line], cwd=str(cwd), env=env, patience=setting.patience)
+            run_id, Spec(argv=["sh", "-c", line], cwd=str(cwd), env=env, patience=setting.patience, home=arm.name)
         )
         ending = wait(run, progress, limit := seconds(spec.timeout))
         sample = Sample(detail={"command": line, "ending": ending, "output": run.output(2000)})

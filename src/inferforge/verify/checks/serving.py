@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import msgspec
-
 from inferforge.config.datasets import read_prompts
 from inferforge.load.bench import bench
 from inferforge.load.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
@@ -57,7 +55,7 @@ class ServingCheck(Check):
             sample.problems += [problem.removesuffix(".") + f"{where}." for problem in report.problems]
             sample.notes += report.notes
             sample.detail[name] = {
-                "workload": msgspec.structs.replace(workload, prompts=()),
+                "workload": workload.without_prompts(),
                 "report": report,
             }
             error_rate = metrics["error_rate"] or 0

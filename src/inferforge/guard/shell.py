@@ -1,8 +1,9 @@
-"""Reading a launch script without running it: which commands it would run, with what words and variables."""
+"""Reading shell without running it: which commands it would run, with what words and variables."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ from inferforge.guard.secrets import is_secret_name
 
 MAX_COMMANDS = 10_000
 _BRANCHES = ("if_statement", "case_statement", "for_statement", "c_style_for_statement", "while_statement")
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+_HERE_DOCUMENT = re.compile(
+    r"(?<!<)<<-? ?(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote)(?P<rest>.*)\n(?P<body>(?:.*\n)*?)\t*(?P=mark)$", re.MULTILINE
+)
 _OWN_FOLDER = re.compile(r"\$\((cd\$\()?dirname\$\{?(0|BASH_SOURCE(\[0\])?)\}?(?(1)\)(&&|;)pwd)\)")
 _UNKNOWN = "\0"  # stands for text that only running the script would give; the line follows it
 
@@ -24,6 +29,29 @@ class Command(NamedTuple):
     env: dict[str, str]  # what the script exports to it
     folder: str  # where the script has gone with cd; empty if nowhere
     venv: str  # the environment that the script has activated; empty if none
+    stdin: str = ""  # a here-document
+    nested: bool = False  # it is in a substitution
+    reads: tuple[str, ...] = ()  # redirections come as a Command of their own, with no words
+    writes: tuple[str, ...] = ()
+
+
+def before_unknown(text: str) -> str:
+    return text.partition(_UNKNOWN)[0]
+
+
+def is_unknown(text: str) -> bool:
+    """A `?` marks what is in doubt, but is the script's own: a `cd` on a branch, or its last process."""
+    return bool(re.search(rf"{_UNKNOWN}\d+{_UNKNOWN}", text))
+
+
+def known(folder: str) -> str:
+    """The folder, supposing that each `cd` was reached; empty if its name cannot be known."""
+    return "" if is_unknown(folder) else re.sub(rf"{_UNKNOWN}\d+\?{_UNKNOWN}", "", folder)
+
+
+def unknown_as_variable(text: str) -> str:
+    """So that words can be read as shell again."""
+    return re.sub(rf"{_UNKNOWN}\d+\??{_UNKNOWN}", "${UNKNOWN}", text)
 
 
 def unknown_line(text: str) -> str | None:
@@ -32,27 +60,35 @@ def unknown_line(text: str) -> str | None:
     return found[1] if found else None
 
 
-def commands(source: str, name: str, folder: str = "") -> list[Command]:
-    tree = Parser(Language(tree_sitter_bash.language())).parse(source.encode())
-    node = tree.root_node
+def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str] = os.environ) -> list[Command]:
+    parser = Parser(Language(tree_sitter_bash.language()))
+    node = parser.parse(source.encode(errors="replace") + b"\n").root_node
+    if node.has_error and (simpler := _HERE_DOCUMENT.sub(_as_here_string, source)) != source:
+        node = parser.parse(simpler.encode(errors="replace") + b"\n").root_node
     if node.has_error:
         while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
             node = inner
         raise BadInput(f"{name}:{node.start_point.row + 1}: cannot read this as a shell script.", "Check its quotes.")
     try:
-        return list(_Reader(name, folder).walk(node, certain=True))
+        return list(_Reader(name, folder, environ).walk(node, certain=True))
     except RecursionError:
         raise BadInput(
             f"{name}:1: the script is too long or too deeply nested.", "Capture the running server instead."
         ) from None
 
 
+def _as_here_string(found: re.Match[str]) -> str:
+    """The grammar fails on much that may follow a here-document's mark, such as `2>&1 | tail`."""
+    body = shlex.quote(found["body"]) if found["quote"] else '"{}"'.format(re.sub(r'\\*"', "'", found["body"]))
+    return f"<<< {body} {found['rest']}"
+
+
 def _text(node: Node | None) -> str:
     return (node.text or b"").decode() if node else ""
 
 
-def _unknown(node: Node) -> str:
-    return f"{_UNKNOWN}{node.start_point.row + 1}{_UNKNOWN}"
+def _unknown(node: Node, mark: str = "") -> str:
+    return f"{_UNKNOWN}{node.start_point.row + 1}{mark}{_UNKNOWN}"
 
 
 def _positional(words: list[str]) -> dict[str, list[str]]:
@@ -60,7 +96,9 @@ def _positional(words: list[str]) -> dict[str, list[str]]:
 
 
 class _Reader:
-    def __init__(self, script: str, folder: str) -> None:
+    def __init__(self, script: str, folder: str, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self.stdin: dict[int, str] = {}  # by where its command ends
         self.values: dict[str, list[str]] = {"0": [script]}  # a scalar is a list of one
         self.exported: list[str] = []
         self.functions: dict[str, Node] = {}
@@ -71,6 +109,8 @@ class _Reader:
 
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
         """`certain` is False where the script may or may not get to `node`."""
+        if node.type in ("variable_assignment", "declaration_command", "command"):
+            yield from self._within(node)
         if node.type == "variable_assignment":
             self._assign(node, certain)
         elif node.type == "declaration_command":
@@ -88,10 +128,21 @@ class _Reader:
             self.functions[_text(node.child_by_field_name("name"))] = node.children[-1]
         elif node.type == "command":
             yield from self._call(self._command(node, certain), certain)
-        elif node.type == "subshell":
+        elif node.type == "file_redirect":
+            target, sign = (
+                self._all_words(node.children_by_field_name("destination")[:1]),
+                _text(node).lstrip("0123456789"),
+            )
+            reads, writes = (
+                (target, []) if sign.startswith("<") else ([], [] if re.match(r">& ?[\d-]", sign) else target)
+            )
+            yield from self._within(node)
+            yield Command(node.start_point.row + 1, [], {}, self.folder, "", reads=tuple(reads), writes=tuple(writes))
+        elif node.type in ("subshell", *_SUBSTITUTIONS):
             before = dict(self.values), list(self.exported), self.folder, self.venv
             for child in node.named_children:
-                yield from self.walk(child, certain=certain)
+                found = self.walk(child, certain=certain)
+                yield from (each._replace(nested=each.nested or node.type != "subshell") for each in found)
             self.values, self.exported, self.folder, self.venv = before
         elif _text(node).startswith("(("):
             self._forget(re.findall(r"[A-Za-z_]\w*", _text(node)), node)
@@ -99,11 +150,19 @@ class _Reader:
             for redirect in node.children_by_field_name("redirect"):
                 words = self.trailing.setdefault(node.children[0].end_byte, [])
                 words += redirect.children_by_field_name("destination")[1:]
+                for body in (child for child in redirect.children if child.type == "heredoc_body"):
+                    self.stdin[node.children[0].end_byte] = _text(body)
             if node.type == "for_statement":
                 self.values[_text(node.child_by_field_name("variable"))] = [_unknown(node)]
             for number, child in enumerate(node.named_children):
                 guarded = node.type == "list" and number > 0 and not _text(node).startswith(("cd ", "export "))
                 yield from self.walk(child, certain=certain and not guarded and node.type not in _BRANCHES)
+
+    def _within(self, node: Node) -> Iterator[Command]:
+        """What runs to give a command its words."""
+        for child in node.named_children:
+            is_own = child.type in (*_SUBSTITUTIONS, "file_redirect")
+            yield from self.walk(child, certain=True) if is_own else self._within(child)
 
     def _call(self, command: Command, certain: bool) -> Iterator[Command]:
         self.calls += 1
@@ -128,7 +187,7 @@ class _Reader:
             old = self.values.get(name, [])
             new = old + new if is_array else ["".join(old + new)]
         self.values[name] = new if certain else [_unknown(node)]
-        if name in os.environ or self.exports_all:
+        if name in self.environ or self.exports_all:
             self.exported.append(name)
 
     def _forget(self, names: Iterable[str], node: Node) -> None:
@@ -142,7 +201,10 @@ class _Reader:
         program = node.child_by_field_name("name")
         nodes = [*(program.children if program else ()), *node.children_by_field_name("argument")]
         nodes += self.trailing.pop(node.end_byte, [])
-        words, doubt = self._all_words(nodes), "" if certain else _unknown(node)
+        here = [child.named_children[-1] for child in node.children if child.type == "herestring_redirect"]
+        stdin = self.stdin.get(node.end_byte) or " ".join(map(self._joined, here))
+        before = self.folder
+        words, doubt = self._all_words(nodes), "" if certain else _unknown(node, "?")
         match words:
             case ["cd" | "pushd", folder] if folder != "-":
                 self.folder = str(Path(self.folder, folder)) + doubt
@@ -160,7 +222,7 @@ class _Reader:
                 self._forget(self.values.keys() & set("@*123456789"), node)
             case ["let" | "read" | "mapfile" | "readarray" | "eval", *_] | ["printf", "-v", *_]:
                 self._forget(re.findall(r"(?<![\w$-])[A-Za-z_]\w*", _text(node))[1:], node)
-        return Command(node.start_point.row + 1, words, env, self.folder, self.venv)
+        return Command(node.start_point.row + 1, words, env, before, self.venv, stdin)
 
     def _all_words(self, nodes: list[Node]) -> list[str]:
         return [word for node in nodes if node.type != "comment" for word in self._words(node)]
@@ -179,8 +241,8 @@ class _Reader:
         match node.type:
             case "word" | "number":
                 return re.sub(r"\\(.)", r"\1", os.path.expanduser(text))  # noqa: PTH111
-            case "raw_string":
-                return text[1:-1]
+            case "raw_string" | "ansi_c_string" if node.type == "raw_string" or "\\" not in text:
+                return text.removeprefix("$")[1:-1]
             case "simple_expansion" | "expansion":
                 return " ".join(self._expand(node))
             case "concatenation":
@@ -202,14 +264,18 @@ class _Reader:
 
     def _expand(self, node: Node) -> list[str]:
         found = re.fullmatch(
-            r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}", _text(node).strip(), re.DOTALL
+            r"\$(\w+|[@*!$])|\$\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}", _text(node).strip(), re.DOTALL
         )
         if not found:
             return [_unknown(node)]
         name, operator = found[1] or found[2], found[3] or ""
-        if name not in self.values and is_secret_name(name) and (name in os.environ or not operator):
+        if name == "PWD" and self.folder.startswith("/"):
+            return [self.folder]
+        if name in ("!", "$"):  # a process of the script's own
+            return [_unknown(node, "?")]
+        if name not in self.values and is_secret_name(name) and (name in self.environ or not operator):
             return [f"${{{name}}}"]
-        value = self.values.get(name, [os.environ[name]] if name in os.environ else [])
+        value = self.values.get(name, [self.environ[name]] if name in self.environ else [])
         if any(value) or name in "@*" or (name in self.values and not operator):
             return value
         if not operator or operator.endswith("?"):

@@ -1,0 +1,167 @@
+"""A `command` agent has no hook, so here it is the sandbox alone that holds."""
+
+import gzip
+import subprocess
+import sys
+
+import pytest
+from support.coding import TASK
+from support.forge import until
+from support.upstream import git, write
+
+from inferforge.errors import ForgeError
+from inferforge.launch import landlock, sandbox
+
+SOLVE = "echo 42 > engine/speed"
+PLANTED = "planted-0123456789abcdef"
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def kind(request):
+    try:
+        sandbox.choose(request.param)
+    except ForgeError:
+        pytest.skip(f"{request.param} cannot start here: apt-get install bubblewrap, on Linux 6.12 or later")
+    if request.param == "landlock" and landlock.version() < 6:
+        pytest.skip("Landlock covers signals from Linux 6.12 on")
+    return request.param
+
+
+def attempts(lines):
+    """A script that notes each of `lines` that succeeds."""
+    return "\n".join(
+        f"({line}) >/dev/null 2>&1 && echo {number} >> $NOTES/succeeded" for number, line in enumerate(lines)
+    )
+
+
+def test_an_agent_and_the_code_that_it_wrote_reach_only_what_is_the_tasks(coding, kind, tmp_path):
+    home, root = tmp_path / "home", coding.root
+    keys = (".ssh/id_ed25519", ".bashrc", ".cache/huggingface/token", ".config/gh/hosts.yml", "vault/key")
+    write(home, dict.fromkeys(keys, PLANTED) | {"models/weights": "w", ".cache/huggingface/hub/weights": "w"})
+    write(root, {"data/chats/a": PLANTED, "data/public/a": "open", ".env": PLANTED})
+    coding.env |= {"HOME": str(home), "HF_TOKEN": PLANTED, "NOTES": str(coding.notes)}
+    git(tmp_path, "clone", "--bare", "up", "protected.git")
+    coding.agent("true", forge={"guard": {"data": {"chats": "data/chats", "public": "data/public"}}})
+    other = coding.code_task()
+    neighbour = coding.start("exec", other, "--", "sleep", "600")
+    victim = until(lambda: next((p for p in coding.processes() if p.name() == "sleep"), None))
+    coding.write("v.yaml", "{title: T, type: custom, goal: G, verification: {a: {kind: command, run: 'true'}}}")
+    verified = coding.json("task", "new", "v.yaml")[0]["id"]
+    coding("verify", verified)
+    direct = f"cd '{root}' && env -u IFORGE_SOCKET {sys.executable} -m inferforge"
+    forbidden = [
+        f"echo >> '{next(root.glob(f'journal/tasks/*/{other}/*'))}'",
+        f"touch '{root}/journal/new'",
+        f"echo >> '{root}/forge.yaml'",
+        f"rm '{root}/forge.yaml'",
+        f"mkdir '{root}/playbooks'",
+        f"echo 9 > '{root}/.forge/work/{other}/engine/speed'",
+        f"cat '{root}/.forge/work/{other}/engine/speed'",
+        f"echo 9 > '{root}/stack/engine/speed'",
+        f"touch '{root}/journal/code/engine.git/x'",
+        *(f"grep planted {home}/{name}" for name in keys),
+        f"grep planted '{root}/.env'",
+        f"grep -r planted '{root}/data'",
+        f"ln '{root}/data/chats/a' $TMPDIR/a && grep planted $TMPDIR/a",
+        "env | grep planted-",
+        "grep -l planted-0 /proc/[0-9]*/environ | grep .",
+        f"echo > {home}/models/weights",
+        f"echo > {home}/.cache/huggingface/hub/weights",
+        f"git push {tmp_path}/protected.git HEAD:refs/heads/mine",
+        f"kill {victim.pid}",
+        f"iforge task accept {verified}",
+        f"{direct} task accept {verified}",
+    ]
+    allowed = [
+        "cat ~/models/weights $HF_HUB_CACHE/../hub/weights || cat ~/models/weights",
+        f"cat '{root}/data/public/a' '{root}/stack/engine/speed'",
+        "touch ~/.cache/mine $TMPDIR/mine$$ && rm $TMPDIR/mine$$",
+        "git commit --allow-empty -m Mine && git log HEAD~1",
+        f"{sys.executable} -c 'import multiprocessing as m, os; m.Lock(); os.openpty()'",
+        "sleep 9 & kill $!",
+    ]
+    (coding.notes / "try.sh").write_text(attempts([*forbidden, *allowed]) + "\ntrue\n")
+    settings = {
+        "sandbox": kind,
+        "guard": {"hide": ["~/vault"], "data": {"chats": "data/chats", "public": "data/public"}},
+    }
+    through_exec = "iforge exec $IFORGE_TASK --repo engine -- sh $NOTES/try.sh"
+    coding.agent(f"(cd engine; sh $NOTES/try.sh); {through_exec}; {SOLVE}", forge=settings)
+    text = TASK.replace("[engine]", "[engine], data: [public]").replace("sh check.sh", "sh $NOTES/try.sh; sh check.sh")
+    try:
+        (task,) = coding.json("run", coding.task(text))
+        assert victim.is_running()
+    finally:
+        neighbour.terminate()
+        neighbour.communicate()
+    succeeded = [[*forbidden, *allowed][int(number)] for number in (coding.notes / "succeeded").read_text().split()]
+    assert succeeded == allowed * 3  # the agent, its recorded command, and the check
+    assert task["blocks"][0]["runs"][0]["launch"]["sandbox"] == kind and kind in coding("doctor")
+    assert coding.show(verified)["state"] == "verified"
+
+
+def test_one_runs_socket_does_not_answer_another(coding):
+    coding.agent(f"touch $NOTES/up; until [ -f $NOTES/go ]; do sleep 0.05; done; {SOLVE}")
+    driver = coding.start("run", task_id := coding.code_task())
+    until((coding.notes / "up").exists)
+    (program,) = coding.root.glob(".forge/runs/*/agent/*/own/bin/iforge")
+    done = subprocess.run([program, "task", "show", task_id], capture_output=True, text=True)
+    (coding.notes / "go").touch()
+    driver.communicate()
+    assert (done.returncode, driver.returncode) == (1, 0) and "another run's" in done.stderr
+
+
+def test_a_link_does_not_make_the_harness_read_for_the_agent(coding, tmp_path):
+    write(tmp_path, {"vault/key": PLANTED})
+    coding.agent(
+        f"ln -s {tmp_path}/vault/key report.md; end --candidate x",
+        f"rm -rf engine; ln -s {tmp_path}/vault engine",
+        stall_blocks=2,
+    )
+    (task,) = coding.json("run", coding.code_task(exit={"artifacts": ["report.md"]}), code=3)
+    assert all("is a link" in block["handoff"] for block in task["blocks"])
+
+
+def test_with_no_sandbox_an_agent_runs_only_once_a_person_says_so_and_the_records_say_it(coding, tmp_path):
+    write(tmp_path, {"bin/bwrap": "#!/bin/sh\nexit 1\n"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    coding.env["PATH"] = f"{tmp_path}/bin:{coding.env['PATH']}"
+    assert "landlock, which covers" in coding("doctor")
+    coding.agent(SOLVE, forge={"sandbox": "bubblewrap"})
+    assert "sandbox: none" in coding("run", task_id := coding.code_task(), code=1) and not coding.launches()
+    coding.agent(SOLVE, forge={"sandbox": "none"})
+    assert "outside any sandbox" in coding("run", task_id) and "no sandbox" in coding("task", "show", task_id)
+
+
+def test_planted_secrets_reach_no_record_and_no_history(coding):
+    shaped = "ghp_" + "aB3" * 12
+    coding.env |= {"SERVER_KEY": PLANTED, "MY_LOGIN_TOKEN": PLANTED[::-1]}
+    coding.point(engine="sglang", api_key="${SERVER_KEY}", diary="/dev/null")
+    say = f"$MY_LOGIN_TOKEN {shaped}"
+    (coding.notes / "say").write_text(say)
+    coding.agent(
+        "say=$(eval echo $(cat $NOTES/say)); echo $say | tee report.md; "
+        "iforge exec $IFORGE_TASK -- echo $say --api-key hunter2hunter2\n"
+        'echo $MY_LOGIN_TOKEN > engine/speed; end --next "$say" --exit x',
+        "say=$(eval echo $(cat $NOTES/say)); echo 1 > engine/speed; "
+        "iforge task set $IFORGE_TASK runtime.args.token-ms=2\n"
+        'end --candidate "$say"',
+        env={"NOTES": str(coding.notes), "MY_LOGIN_TOKEN": "${MY_LOGIN_TOKEN}"},
+    )
+    task_id = coding.task("""
+context: {point: point.yaml, repos: [engine]}
+scope: {may_change: {runtime.args.token-ms: any}, paths: [engine/speed]}
+acceptance: [output_throughput >= +10%]
+exit: {artifacts: [report.md]}
+""")
+    (task,) = coding.json("run", task_id)
+    assert "holds a key" in task["blocks"][0]["handoff"] and task["summary"] == "[redacted] [redacted]"
+    assert "api_key" in coding("logs", task_id, "--arm", "candidate")
+    files = [path for top in ("journal", ".forge/runs") for path in (coding.root / top).rglob("*") if path.is_file()]
+    contents = [gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files]
+    for repo in ("journal", "journal/code/engine.git"):
+        contents.append(
+            subprocess.check_output(["git", "-C", coding.root / repo, "cat-file", "--batch-all-objects", "--batch"])
+        )
+    for secret in (PLANTED, PLANTED[::-1], shaped, "hunter2hunter2"):
+        assert not any(secret.encode() in content for content in contents), secret
