@@ -110,7 +110,10 @@ def real(workspace, programs, model, loopback_only, tmp_path):
         codex = {"runtime": "codex", "prices": {"default": {"input": 2, "output": 10}}}
         codex["tiers"] = {"lower": "small", "mid": "medium", "strongest": "large"}
         agents = {"claude": {"runtime": "claude"}, "codex": codex, "acp": {"runtime": "acp", "command": "codex-acp"}}
-        common = {"retry": "1s", "env": {"SCRIPTED_API_KEY": "${SCRIPTED_API_KEY}"}}
+        common = {
+            "retry": "1s",
+            "env": {"SCRIPTED_API_KEY": "${SCRIPTED_API_KEY}", "INITIAL_AGENT_MODE": "agent-full-access"},
+        }
         agents["acp"]["state"] = ["~/.codex"]
         configure(workspace, {name: spec | common | more for name, spec in agents.items()}, **dict(forge))
 

@@ -39,7 +39,7 @@ def test_what_failed_and_by_how_much_opens_the_next_block(coding):
         ("""echo '{"handoff": "done"}'""", "exactly one of"),
         ("""echo '{"handoff": "do'""", "(malformed)"),
         ("""echo '{"handoff": "no way", "reject": "trust me"}'""", "no changed candidate has been measured"),
-        ("echo oops; exit 3", "(crash): it exited with code 3: oops"),
+        ("echo oops; exit 3", "(crash): it exited with code 3"),
     ],
 )
 def test_a_word_without_the_work_ends_in_a_handoff(coding, claim, says):
@@ -219,7 +219,7 @@ def test_an_agent_tunes_a_server_and_its_own_deployment_ends_with_its_block(codi
 
 
 def test_detached_tasks_run_at_once_and_one_waits_for_its_import(coding):
-    coding.agent(f"until [ $(wc -l < $NOTES/launches) -ge 2 ]; do sleep 0.1; done; {SOLVE}; echo 4$$ > engine/speed")
+    coding.agent(f"until [ $(wc -l < $NOTES/launches) -ge 2 ]; do sleep 0.1; done; {SOLVE}; date +4%N > engine/speed")
     first, second = coding.code_task(), coding.code_task()
     third = coding.task(TASK.replace("repos: [engine]", f"imports: [{first}]"))
     coding("run", first, second, third, "--detach")

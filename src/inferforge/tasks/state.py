@@ -220,8 +220,9 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
         case events.Worked() if task.blocks:
             task.launched = None
             task.blocks[-1].runs.append(event)
-            if event.steps or event.fault not in ("quota", "unreachable", "login", "setup"):
-                task.coders.update(event.models or [UNKNOWN])
+            never_began = event.fault in ("quota", "unreachable", "login", "setup", "overflow")
+            may_have_worked = not never_began and (event.steps or event.launch.runtime == "command")
+            task.coders.update(event.models or [UNKNOWN] * bool(may_have_worked))
         case events.Reported() if task.blocks:
             task.blocks[-1].result = event.result
             task.summary = event.result.candidate or task.summary
