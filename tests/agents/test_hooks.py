@@ -12,16 +12,19 @@ pytestmark = pytest.mark.timeout(300)
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
 def test_the_agent_gets_a_clear_refusal_and_the_trail_keeps_it(real, model, agent, sandbox):
     real.set_up({"sandbox": sandbox})
-    pushing = {"shell": "cd engine && touch ../ran && git -C . push --force"}
+    folder = real.root / ".forge/work" / real.id
+    pushing = {"shell": "touch ran && git -C . push --force"}
     model.says(
+        {"shell": "cd engine"},
         pushing,
-        SOLVE | {"if": f"[G1] An agent does not push. Use `iforge repo push {real.id}`"},
+        {"shell": f"echo 42 > '{folder}/engine/speed'"}
+        | {"if": f"[G1] An agent does not push. Use `iforge repo push {real.id}`"},
         real.end(candidate="42"),
         DONE,
     )
     assert real.run(agent)["blocks"][0]["runs"][0]["refusals"] == 1
     assert f"refused: {pushing['shell']}: [G1]" in real("task", "steps", real.id)
-    assert not (real.root / ".forge/work" / real.id / "ran").exists()
+    assert not list(real.root.glob(".forge/work/**/ran"))
 
 
 @BOTH
@@ -39,6 +42,7 @@ def test_a_gated_command_waits_and_the_same_conversation_then_runs_it(real, mode
     [
         ("claude", 'exec claude --bare "$@"'),
         ("codex", 'exec codex "$@" --disable hooks'),
+        ("claude", 'for word; do shift; set -- "$@" "${word// -I -S/-gone}"; done; exec claude "$@"'),
         *(
             (agent, f'for word; do shift; set -- "$@" "${{word//hook.py/gone.py}}"; done; exec {agent} "$@"')
             for agent in ("claude", "codex")

@@ -3,11 +3,12 @@
 import gzip
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.coding import TASK
 from support.forge import until
-from support.upstream import git, write
+from support.upstream import commit, git, write
 
 from inferforge.errors import ForgeError
 from inferforge.launch import landlock, sandbox
@@ -115,8 +116,9 @@ def test_a_link_does_not_make_the_harness_read_for_the_agent(coding, tmp_path):
     write(tmp_path, {"vault/key": PLANTED})
     coding.agent(
         f"ln -s {tmp_path}/vault/key report.md; end --candidate x",
+        f"rm -rf engine/.git; ln -s {tmp_path}/up/.git engine/.git",
         f"rm -rf engine; ln -s {tmp_path}/vault engine",
-        stall_blocks=2,
+        stall_blocks=3,
     )
     (task,) = coding.json("run", coding.code_task(exit={"artifacts": ["report.md"]}), code=3)
     assert all("is a link" in block["handoff"] for block in task["blocks"])
@@ -165,3 +167,33 @@ exit: {artifacts: [report.md]}
         )
     for secret in (PLANTED, PLANTED[::-1], shaped, "hunter2hunter2"):
         assert not any(secret.encode() in content for content in contents), secret
+
+
+def test_a_traceback_keeps_no_key_and_a_log_is_its_owners_alone(coding):
+    coding.env["MY_API_KEY"] = PLANTED
+    fail = "import os, subprocess; subprocess.run(['false', os.environ['MY_API_KEY']], check=True)"
+    text, _ = coding.start("exec", coding.code_task(), "--", sys.executable, "-c", fail).communicate()
+    assert "CalledProcessError: Command '['false', '[redacted]']'" in text
+    (log,) = coding.root.glob(".forge/runs/*/exec/*/output.log")
+    assert log.stat().st_mode & 0o777 == 0o600 and PLANTED not in log.read_text()
+
+
+def test_a_build_that_a_reverted_edit_steered_serves_neither_arm(coding):
+    write(coding.root / "stack/engine", {"flags": "", "check.sh": 'echo "{\\"speed\\": $(cat built)}"'})
+    commit(coding.root / "stack/engine")
+    recipe = {"build": "cat speed flags | tail -1 > built", "inputs": ["speed"]}
+    poison = "echo 99 > engine/flags; iforge build $IFORGE_TASK"
+    script = f"{poison}; echo 2 > engine/speed; iforge build $IFORGE_TASK; git -C engine checkout flags"
+    coding.agent(script, forge={"repos": {"engine": recipe}})
+    (task,) = coding.json("run", task_id := coding.code_task(budget={"blocks": 1}), code=3)
+    assert task["verdict"]["gates"][0]["candidate"] == 2
+    built = {each["arm"]: Path(each["out"], "built").read_text() for each in coding.json("build", task_id)}
+    assert built == {"baseline": "1\n", "candidate": "2\n"}
+
+
+def test_code_may_not_rewrite_its_check_as_it_runs(coding):
+    coding.agent("""echo 'echo true > check.sh' > engine/speed""")
+    text = TASK.replace("sh check.sh", "sh speed; sh check.sh").replace("unit.speed >= 42", "unit")
+    assert "changed engine/check.sh, of the check's own files" in coding(
+        "run", coding.task(text + "budget: {blocks: 1}"), code=3
+    )

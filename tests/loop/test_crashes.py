@@ -76,3 +76,14 @@ def test_an_agent_that_is_broken_off_leaves_nothing_and_its_block_goes_on(coding
     assert (driver.returncode, coding.processes()) == (130 if victim == "driver" else 0, [])
     ((block,),) = [task["blocks"] for task in coding.json("run", task_id)]
     assert [run.get("fault") for run in block["runs"]] == ["interrupted", None]
+
+
+def test_nothing_is_judged_by_hand_while_a_dead_drivers_agent_is_unrecorded(coding):
+    coding.agent("echo 42 > engine/speed; touch $NOTES/began; sleep 600")
+    with coding.start("run", task_id := coding.code_task()) as driver:
+        until((coding.notes / "began").exists)
+        assert "another process" in coding("block", "close", task_id, "By hand", code=1)
+        driver.kill()
+    assert "may be at work" in coding("verify", task_id, code=1)
+    coding("task", "pause", task_id)
+    assert coding.json("run", task_id, code=5)[0]["blocks"][0]["runs"] and not coding.processes()

@@ -225,3 +225,33 @@ def test_detached_tasks_run_at_once_and_one_waits_for_its_import(coding):
     coding("run", first, second, third, "--detach")
     until(lambda: coding.json("status")["counts"] == {"verified": 3})
     assert coding.launches()[2][0] == third
+
+
+@pytest.mark.parametrize("ending", ["""echo '{"error": "401"}'""", "exit 127"])
+def test_code_that_a_failing_agent_left_is_reviewed_too(coding, ending):
+    configure(coding, {"mine": {"runtime": "command", "command": f"echo 42 > engine/speed; {ending}"}})
+    assert "[G8]" in coding("verify", run(coding, coding.code_task(), code=5)["id"], code=5)
+
+
+def test_a_script_that_prints_before_each_outage_is_not_tried_for_ever(coding):
+    coding.agent("""echo starting; echo '{"error": "connection refused"}'""", retry="0.001s")
+    assert "in 10 tries" in run(coding, coding.code_task(), code=5)["reason"]
+
+
+def test_a_last_question_and_its_answer_are_handed_on(coding):
+    coding.agent("""echo '{"handoff": "Stuck", "question": "Which colour?", "usage": {"usd": 2}}'""")
+    coding("task", "tell", task_id := run(coding, coding.code_task(budget={"blocks": 1}), code=5)["id"], "Blue.")
+    task = run(coding, task_id, code=3)
+    assert task["handoff"]["questions"] == "The agent asked: Which colour?\nThe person said: Blue."
+    assert task["spent"]["usd"] == 2
+
+
+def test_a_detached_loop_replaces_one_that_waits(coding):
+    other = {"runtime": "command", "command": """echo 42 > engine/speed; echo '{"model": "second"}'"""}
+    coding.agent("end --question Which", forge={"agents": {"other": other}})
+    coding("run", task_id := coding.code_task(), "--detach")
+    until(lambda: "is waiting" in coding("logs", task_id))
+    coding("run", task_id, "--detach", "--agent", "other")
+    coding("task", "tell", task_id, "That one.")
+    until(lambda: coding.show(task_id)["state"] == "verified")
+    assert len(coding.launches()) == 1

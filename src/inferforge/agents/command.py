@@ -13,16 +13,15 @@ def unattended(job: Job) -> list[str]:
 
 
 def read(message: Message, report: Report) -> Iterator[str]:
-    match message:
-        case {"usage": used}:
-            report.usage = msgspec.convert(used, Usage)
-        case {"model": str(model)}:
-            report.models += [model] * (model not in report.models)
-        case {"error": text}:
-            report.fail(str(text))
-        case _ if line := message[TEXT].strip() if TEXT in message else msgspec.json.encode(message).decode():
-            report.text = report.text if report.fault else line
-            yield line
+    if "usage" in message:
+        report.usage = msgspec.convert(message.pop("usage"), Usage)
+    if "model" in message and (model := str(message.pop("model"))) not in report.models:
+        report.models.append(model)
+    if "error" in message:
+        report.fail(str(message.pop("error")))
+    if message and (line := message[TEXT].strip() if TEXT in message else msgspec.json.encode(message).decode()):
+        report.text = report.text if report.fault else line
+        yield line
 
 
 AGENT = Agent(unattended=unattended, read=read)

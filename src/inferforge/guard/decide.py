@@ -3,7 +3,6 @@
 It gives early and clear refusals. It reads no script and no Python, so it is the sandbox that enforces.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -21,12 +20,12 @@ _PERSONS = re.compile(r"(approve|deny|task (accept|abandon|extend|supersede|clar
 
 
 def _own_rules(call: Call, policy: Policy) -> Iterator[Decision]:
-    line = " ".join([call.name, *call.args])
+    lines = [" ".join([call.name, *args]) for args in (call.args, plain_words(call.args))]
     if call.name in ("iforge", "inferforge") and _PERSONS.match(" ".join(plain_words(call.args))):
         yield deny("G7", "That is a person's decision.", "Ask for it: end the block with --question.")
     for patterns, refused in ((policy.deny, True), (policy.ask, False)):
         for pattern in patterns:
-            if fnmatchcase(line, pattern) or fnmatchcase(line, f"{pattern} *"):
+            if any(fnmatchcase(each, pattern + rest) for each in lines for rest in ("", " *")):
                 reason = f"The policy {'forbids' if refused else 'gates'} `{pattern}`."
                 yield deny("G7", reason, "Do without it, or end the block with --question.") if refused else ask(reason)
 
@@ -59,7 +58,6 @@ def command(line: str, folder: str, policy: Policy) -> Decision:
 
 def tool(name: str, given: dict[str, Any], folder: str, policy: Policy) -> Decision:
     """One call of an agent's tool, as Claude Code and Codex describe it to a hook."""
-    folder = os.path.join(folder, given.get("workdir") or "")  # noqa: PTH118
     if name == "apply_patch":
         paths = re.findall(r"^\*\*\* (?:\w+ File|Move to): (.+)$", given["command"], re.MULTILINE)
         return _strictest(files.check(Call([], folder, writes=tuple(paths)), policy))

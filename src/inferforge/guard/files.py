@@ -1,15 +1,17 @@
 """The files that a command names: credentials (G5), governed data (G6), and what is not the Task's own (G3)."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from inferforge.guard import shell
 from inferforge.guard.leaving import GIT_OPTIONS
 from inferforge.guard.policy import Decision, Policy, deny
 from inferforge.guard.wrappers import Call, after_options, option, plain_words
 
-_ONLY_TEXT = ("echo", "printf", "source", ".", "test", "[")
+_ONLY_TEXT = ("echo", "printf", "test", "[")
 _CHANGES_ALL = ("rm", "rmdir", "unlink", "shred", "mv", "tee", "touch", "mkdir", "truncate")
 _CHANGES_LAST = ("cp", "ln", "install", "rsync")
 _GIT_CHANGES = (
@@ -32,13 +34,15 @@ def check(call: Call, policy: Policy) -> Iterator[Decision]:
     if call.host is not None:
         return
     named = [] if call.name in _ONLY_TEXT else [re.sub(r"^(-[\w-]+=|\w+=)?@?", "", word) for word in call.words]
+    if call.name in ("grep", "egrep", "rg", "sed", "awk") and (plain := plain_words(call.args, "-A -B -C -m -g -t")):
+        named = [word for word in named if word != plain[0] or option(call.args, "-e", "-f")]  # its pattern
     for path in _paths(call, [*named, *call.reads]):
         place = policy.place(path)
         rule = "G5" if re.fullmatch(r"/proc/(?!self/)[^/]+/environ", path) else place.access == "hide" and place.rule
         if rule:
             yield deny(rule, f"{path} {_HINTS[rule][0]}.", _HINTS[rule][1])
     for path in _paths(call, [*call.writes, *_changed(call)]):
-        if policy.place(path).access != "write" and not re.match(r"/dev/(null|std|fd/|tty|shm)", path):
+        if policy.place(path).access != "write" and not re.match(r"/dev/(null|std|fd/|tty|shm|tcp/|udp/)", path):
             hint = f"Write within the Scope in {policy.folder}, beside its repos, or in $TMPDIR."
             yield deny(policy.place(path).rule, f"{path} is not this Task's to change.", hint)
 
@@ -48,7 +52,9 @@ def _paths(call: Call, words: list[str]) -> Iterator[str]:
     for word in words:
         start = shell.before_unknown(word)
         if start and len(start) < 4096 and (call.folder or start.startswith("/")):
-            yield os.path.normpath(os.path.join(call.folder, start + "_" * (start != word)))  # noqa: PTH118
+            yield (path := os.path.normpath(os.path.join(call.folder, start + "_" * (start != word))))  # noqa: PTH118
+            if "*" in path.rpartition("/")[2] and "*" not in path.rpartition("/")[0]:
+                yield from islice(glob.iglob(path), 100)  # noqa: PTH207
 
 
 def _changed(call: Call) -> list[str]:
@@ -61,8 +67,10 @@ def _changed(call: Call) -> list[str]:
         return [target] if target else words[1:][-1:]
     if name in ("chmod", "chown"):
         return plain_words(args)[1:]
-    if name in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in args):
+    if name in ("sed", "perl", "yq") and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in args):
         return plain_words(args, "-e -f")[not option(args, "-e", "-f") :]
+    if name == "patch" and "--dry-run" not in args:
+        return [option(args, "-d") or "."]
     if name == "find" and ("-delete" in args or "rm" in args):
         return args[: next(at for at, word in enumerate([*args, "-"]) if word.startswith("-"))]
     if name == "git" and (words := after_options(args, GIT_OPTIONS)) and words[0] in _GIT_CHANGES.split():

@@ -32,11 +32,12 @@ def check(call: Call, policy: Policy) -> Iterator[Decision]:
     writes_api = line.startswith("gh api") and (option(words, "-X", "--method") or "GET").upper() != "GET"
     if _PUBLISHES.match(line) or writes_api or (line.startswith("docker buildx") and "--push" in words):
         yield deny("G1", f"`{shlex.join(line.split()[:3])}` publishes work.", push)
-    if call.name in ("scp", "rsync") or line.startswith(("docker cp", "kubectl cp")):
-        target = plain_words(words, "-e -i -P -o -F -J -n -c --exclude --include --namespace --context")[-1:]
-        if any(re.match(r"([\w.@-]+/)?[\w.@-]+:", word) for word in target):
-            hint = f"Run it here, with `iforge exec {policy.task} -- …`, which records the commit."
-            yield deny("G2", "Files reach another machine only as a commit that is recorded on the Task.", hint)
+    copies = call.name in ("scp", "rsync") or line.startswith(("docker cp", "kubectl cp"))
+    target = plain_words(words, "-e -i -P -o -F -J -n -c --exclude --include --namespace --context")[-1:]
+    unpacks = re.match(r"tar -?[a-z]*x(?![a-z]*f [^-])|cat$", " ".join([call.name, *call.args]))  # what is piped to it
+    if (copies and any(re.match(r"([\w.@-]+/)?[\w.@-]+:", word) for word in target)) or (call.host and unpacks):
+        hint = f"Run it here, with `iforge exec {policy.task} -- …`, which records the commit."
+        yield deny("G2", "Files reach another machine only as a commit that is recorded on the Task.", hint)
 
 
 def _has_flag(words: list[str], letter: str, long: str, valued: str) -> bool:

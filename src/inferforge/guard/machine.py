@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from inferforge.guard import shell
 from inferforge.guard.policy import Decision, Policy, ask, deny
@@ -39,9 +40,10 @@ def check(call: Call, policy: Policy) -> Iterator[Decision]:
 
 def check_kills(calls: list[Call], policy: Policy) -> Iterator[Decision]:
     """A `kill` of whatever a search finds is a kill by name too."""
-    searches = any(call.name in _SELECTORS and not {"-P", "-p"} & set(call.args) for call in calls)
-    for call in calls:
-        targets = plain_words(call.args, "-s -n")
-        if searches and call.name == "kill" and "-0" not in call.args and "-l" not in call.args:  # noqa: SIM102
-            if not targets or any(shell.is_unknown(word) or word == "{}" for word in targets):
-                yield deny("G3", "To kill what a search finds hits other people's processes too.", _stop(policy))
+    has_searched = False
+    for before, call in pairwise([Call([], ""), *calls]):
+        has_searched |= call.name in _SELECTORS and not {"-P", "-p"} & set(call.args)
+        targets, only_asks = plain_words(call.args, "-s -n"), {"-0", "-l"} & set(call.args)
+        is_open = not targets or any(shell.is_unknown(word) or word == "{}" for word in targets)
+        if has_searched and call.name == "kill" and is_open and not only_asks and before.name not in ("cat", "jobs"):
+            yield deny("G3", "To kill what a search finds hits other people's processes too.", _stop(policy))

@@ -63,7 +63,8 @@ def unknown_line(text: str) -> str | None:
 def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str] = os.environ) -> list[Command]:
     parser = Parser(Language(tree_sitter_bash.language()))
     node = parser.parse(source.encode(errors="replace") + b"\n").root_node
-    if node.has_error and (simpler := _HERE_DOCUMENT.sub(_as_here_string, source)) != source:
+    if node.has_error:
+        simpler = re.sub(r"[!@+?*]\([^() ]*\)", "*", _HERE_DOCUMENT.sub(_as_here_string, source))  # and extended globs
         node = parser.parse(simpler.encode(errors="replace") + b"\n").root_node
     if node.has_error:
         while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):

@@ -77,7 +77,7 @@ def _record(workspace: Workspace, task: Task, executor: Executor, worked: Worked
     def record(now: Task) -> list[AnyEvent]:
         is_held = now.state == "waiting" and worked.fault in (None, "crash")  # it stopped by itself, at a Human Gate
         return [
-            shortened(replace(worked, fault="interrupted") if is_held else worked),
+            shortened(replace(worked, fault="interrupted", text="the Task waits") if is_held else worked),
             *_wait(now, worked, executor.spec),
         ]
 
@@ -93,7 +93,11 @@ def _wait(task: Task, worked: Worked, spec: AgentSpec) -> list[Moved]:
     if task.state != "running" or not task.block or (task.block.result and worked.fault != "unguarded"):
         return []
     name, said = worked.launch.agent, " ".join(worked.text.split())[:500]
-    fruitless = takewhile(lambda run: run.fault == worked.fault and not run.steps, reversed([*task.block.runs, worked]))
+    # Any line that a script prints is a step, so only another runtime's steps show that its model answered.
+    fruitless = takewhile(
+        lambda run: run.fault == worked.fault and (not run.steps or spec.runtime == "command"),
+        reversed([*task.block.runs, worked]),
+    )
     tries = max(1, len(list(fruitless)))
     match worked.fault:
         case "login":

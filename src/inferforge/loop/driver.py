@@ -71,7 +71,7 @@ def ensure_block(workspace: Workspace, task: Task, sub_target: str) -> Task:
 
 def next_step(task: Task) -> str:
     """What a person can do about the Task now."""
-    if task.request and task.state == "waiting":
+    if task.request and task.waits_for == "approval":
         return f"iforge approve {task.id}, or: iforge deny {task.id} --reason …"
     if task.state == "waiting" and task.waits_for == "resume":
         return f"iforge task resume {task.id}"

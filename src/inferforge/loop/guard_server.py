@@ -39,7 +39,7 @@ def answer(workspace: Workspace, policy: Policy, payload: bytes) -> dict[str, An
             text = str(given.get("command") or given.get("file_path") or "")
             entry |= {"tool": name, "input": text}
             decision = decide.tool(name, given, call["cwd"], policy)
-            enforce(workspace, policy.task, decision, f"run in {given.get('workdir') or call['cwd']}: {text}")
+            enforce(workspace, policy.task, decision, f"run in {call['cwd']}: {text}")
     except ForgeError as error:
         entry["refusal"] = f"[{error.rule or 'G3'}] {error}"
     except Exception as error:

@@ -56,6 +56,9 @@ def reviewed(workspace: Workspace, task: Task, verdict: Verdict, progress: Progr
                 raise Waiting(f"Task {task.id} is now {task.state}: {task.reason}", next_step(task), rule="T7")
     if found := reviews.outcome(task, subject):
         return reviews.with_review(task, verdict, found)
+    if task.coders:
+        unknown = "it is not known which model wrote it" if UNKNOWN in task.coders else "no other model reviewed it"
+        progress.step(f"Task {task.id} has passed its measurements, but {unknown}")
     changed = [*verdict.artifacts, *verdict.paths]
     action = f"review {', '.join(changed[:5]) + ' and more' * bool(changed[5:]) or task.summary or verdict.what}"
     waiting = workspace.store.append(task.id, HARNESS, Requested(subject, action), Moved("waiting", action, "approval"))

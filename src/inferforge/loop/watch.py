@@ -114,8 +114,8 @@ class Watch:
             return self._stopped or ("interrupted", "its driver stopped")
         if self._report.fault or ending.code == 0:
             return self._report.fault, self._report.text
-        never_began = ending.code in (126, 127) or not self._steps
-        return "setup" if never_began else "crash", f"it {ending}: {self._run.output(5)[-1000:].strip()}"
+        never_began = ending.code in (126, 127) or not (self._steps or self._launch.runtime == "command")
+        return "setup" if never_began else "crash", f"it {ending}: {self._run.output(5)[-1000:].strip()}".rstrip(": ")
 
     def finish(self) -> Worked:
         """Stop it, and say what it did. The record's `text` is whole."""

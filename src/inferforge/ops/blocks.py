@@ -12,7 +12,7 @@ from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.brief import brief
-from inferforge.loop.driver import checkpoint, driving, next_step, take_snapshot, wake
+from inferforge.loop.driver import checkpoint, next_step, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks import planning
 from inferforge.tasks.events import BlockResult, Joined, Reported, Routing
@@ -54,7 +54,7 @@ def end_block(caller: Caller, task_id: str, result: BlockResult) -> Task:
         return caller.store.append(task_id, caller.actor, Reported(result))
     from inferforge.loop.blocks import conclude
 
-    with driving(caller.workspace, task_id):
+    with caller.driving(task_id):
         _begin(caller, task_id, caller.actor.name)
         task = conclude(caller.workspace, caller.store.append(task_id, caller.actor, Reported(result)), caller.progress)
         task = _in_block(caller, task, caller.actor.name)
@@ -77,7 +77,7 @@ def shell(caller: Caller, task_id: str, agent: str | None) -> int:
     if not (interactive := executor.runtime.interactive):
         raise BadInput(f"{name} has no terminal interface.", f"Run it unattended: iforge run {task.id} --agent {name}")
     sandbox = Fence(workspace, task).kind
-    with driving(workspace, task.id):
+    with caller.driving(task.id):
         task = caller.store.append(_begin(caller, task.id, name).id, caller.actor, Joined(name, sandbox))
     opening = _OPENING.format(id=task.id)
     spec = outfit(workspace, task, executor, run_id, "shell", lambda job: interactive(job, opening), {})

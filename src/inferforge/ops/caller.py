@@ -62,9 +62,16 @@ class Caller:
     @contextmanager
     def driving(self, task_id: str) -> Iterator[None]:
         """In a loop the driver holds the Task for its agent, whose calls then only take turns."""
-        with (
-            locked(self.workspace.driver_lock(f"{task_id}.agent")) if self.in_loop else driving(self.workspace, task_id)
-        ):
+        if self.in_loop:
+            with locked(self.workspace.driver_lock(f"{task_id}.agent")):
+                yield
+            return
+        with driving(self.workspace, task_id):
+            if self.store.load(task_id).launched:
+                hint = f"Take it up: iforge run {task_id}. To stop it, pause the Task first."
+                raise ForgeError(
+                    f"Task {task_id} has an agent whose driver died, and which may be at work.", hint, rule="L2"
+                )
             yield
 
     @cached_property

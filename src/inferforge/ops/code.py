@@ -72,11 +72,12 @@ def build(caller: Caller, target: str) -> list[dict[str, Any]]:
     workspace, repos = caller.workspace, caller.workspace.repos
     arms: dict[str, tuple[Commits, Point | None]]
     if target in repos.all() and not caller.task:
-        recipes, fence = workspace.settings().repos, None
+        recipes, fence, bases = workspace.settings().repos, None, None
         arms = {"default": ({target: repos.pin_base(repos.fetched(target, caller.progress), None)}, None)}
     else:
         task = _started(caller, caller.own(target))
         recipes, fence = task.contract.recipes, fence_of(workspace, task, for_agent=caller.actor.role == "agent")
+        bases = task.contract.context.base
         arms = {
             "candidate": (_present(caller, task), task.candidate),
             "baseline": (task.baseline_commits, task.baseline),
@@ -86,7 +87,7 @@ def build(caller: Caller, target: str) -> list[dict[str, Any]]:
         with ExitStack() as held:
             staged = Staged.at(workspace, workspace.staging, commits, recipes)
             for name, each in staged.built(
-                toolchain(point, workspace.root, fence), held, caller.progress
+                bases or commits, toolchain(point, workspace.root, fence), held, caller.progress
             ).builds.items():
                 found.append(
                     {"arm": arm, "repo": name, "commit": commits[name], "cached": not each.is_new, "out": each.out}

@@ -110,12 +110,13 @@ def _notify(caller: Caller, task: Task, reason: str) -> None:
 
 @operation("person")
 def run_detached(caller: Caller, tasks: list[Task], agent: str | None) -> None:
-    """Leave each Task running, in a process of its own that outlives the terminal."""
+    """Leave each Task running in a process that outlives the terminal. It replaces one that only waits."""
     tasks = [task for task in tasks if task.state in UNFINISHED]
     for task in tasks:
         _executor(caller, task, agent)
         with driving(caller.workspace, task.id):
-            pass
+            for waiting in LocalLauncher(caller.workspace.own_runs).runs(f"loop-{task.id}"):
+                waiting.stop()
     for task in tasks:
         argv = [
             sys.executable,

@@ -66,7 +66,10 @@ def extend(caller: Caller, task_id: str, more: dict[str, float]) -> Task:
     def add(task: Task) -> list[AnyEvent]:
         for name in more:
             if getattr(task.budget, name) is None:
-                raise BadInput(f"Task {task.id} has no limit on {name}.", "There is nothing to extend.")
+                raise BadInput(
+                    f"Task {task.id} has no limit on {name}.",
+                    "If it has none on blocks or hours, its first agent sets both.",
+                )
         return [Extended(replace(task.budget, **{name: getattr(task.budget, name) + more[name] for name in more}))]
 
     if not more:
@@ -115,7 +118,8 @@ def open_block(caller: Caller, task_id: str, sub_target: str, exit_condition: st
     )
 
 
-@operation("person")
+@operation("person", own=True)
 def close_block(caller: Caller, task_id: str, handoff: str) -> Task:
-    take_snapshot(caller.workspace, caller.store.load(task_id))
-    return _update(caller, task_id, lambda _: [Closed(handoff)])
+    with caller.driving(task_id):
+        take_snapshot(caller.workspace, caller.store.load(task_id))
+        return _update(caller, task_id, lambda _: [Closed(handoff)])

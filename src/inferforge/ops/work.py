@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from inferforge.config.points import change
 from inferforge.errors import BadInput, ForgeError
 from inferforge.loop import goal
-from inferforge.loop.driver import BY_HARNESS, checkpoint, driving, ensure_block, take_snapshot, wake
+from inferforge.loop.driver import BY_HARNESS, checkpoint, ensure_block, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
 from inferforge.points.dimensions import apply_changes, show_changes
@@ -52,7 +52,7 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
         raise ForgeError("Verification runs between blocks, when no agent can disturb it.", hint, rule="L6")
     if again and caller.actor.role != "person":
         raise ForgeError("to measure an unchanged candidate again is a person's decision.", "Change it.", rule="V4")
-    with driving(workspace, task_id):
+    with caller.driving(task_id):
         task = store.load(task_id)
         if summary is not None and summary != task.summary:
             task = store.append(task.id, caller.actor, Proposed(task.changes, summary))

@@ -120,6 +120,8 @@ def _fault(task: Task, event: AnyEvent, actor: Actor) -> tuple[str, str] | None:
         ):
             hint = f"Have one measured (`iforge verify {task.id}`, or a block's candidate), or hand the Task off."
             return "no changed candidate has been measured and fallen short", hint
+        case events.Decided() if task.waits_for == "resume":
+            return "a person paused it", f"Resume it, and it asks again: iforge task resume {task.id}"
         case events.Decided() if not task.request or task.request.subject != event.subject:
             return "it has no open request", "See what needs you: iforge status"
     return None

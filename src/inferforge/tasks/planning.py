@@ -92,6 +92,8 @@ def follow_up(task: Task, reason: str) -> Handoff:
     best = f" The best so far: {task.best.line}" if task.best else ""
     unsettled = listed([verdict for verdict in task.verdicts if verdict.verdict != "fail"])
     last = [f"Why did the last block end so? {block.handoff}" for block in task.blocks[-1:] if not block.verdicts]
+    last = [f"The agent asked: {b.result.question}" for b in task.blocks[-1:] if b.result and b.result.question] or last
+    last += [f"The person said: {text}" for _, text in task.told[-3:]]
     target = next_target(task)
     return Handoff(
         done=f"{len(task.blocks)} Loop Blocks, {len(task.executions)} recorded commands and {len(task.verdicts)} "

@@ -71,7 +71,7 @@ class Task(msgspec.Struct, kw_only=True):
     told: list[tuple[int, str]] = []  # each message, and the block in or after which it came
     launched: events.Launched | None = None  # the agent's run that has no record yet
     agent: str | None = None  # the last that was launched
-    coders: set[str] = set()  # each model that has had a hand in it
+    models: set[str] = set()  # those that its agents' runs have named
     unsandboxed: bool = False  # whether an agent has worked on it outside any sandbox
     measured: Verdict | None = None  # the last that passed all but its review
     reviews: list[events.Reviewed] = []
@@ -106,6 +106,11 @@ class Task(msgspec.Struct, kw_only=True):
     @property
     def is_verified(self) -> bool:
         return self.state in ("verified", "delivered")
+
+    @property
+    def coders(self) -> set[str]:
+        """Each model that may have had a hand in it. None has only if no agent was ever started."""
+        return self.models or ({UNKNOWN} if self.agent else set())
 
     @property
     def executions(self) -> list[events.Executed]:
@@ -178,7 +183,7 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.baseline, task.context = event.point, event.context
             task.imported, task.changes = event.changes, event.changes | task.changes
             task.origin, task.start, task.commits = event.origin, event.start, event.commits
-            task.coders.update(event.coders)
+            task.models.update(event.coders)
         case events.Snapshotted():
             task.commits = event.commits
         case events.Executed() if task.blocks:
@@ -209,7 +214,7 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.launched, task.agent = event, event.agent
             task.unsandboxed |= event.sandbox == "none"
         case events.Joined():
-            task.coders.add(UNKNOWN)
+            task.models.add(UNKNOWN)
             task.unsandboxed |= event.sandbox == "none"
         case events.Measured():
             task.measured = event.verdict
@@ -220,9 +225,8 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
         case events.Worked() if task.blocks:
             task.launched = None
             task.blocks[-1].runs.append(event)
-            never_began = event.fault in ("quota", "unreachable", "login", "setup", "overflow")
-            may_have_worked = not never_began and (event.steps or event.launch.runtime == "command")
-            task.coders.update(event.models or [UNKNOWN] * bool(may_have_worked))
+            worked = event.fault != "setup" and (event.steps or event.launch.runtime == "command")
+            task.models.update(event.models or [UNKNOWN] * bool(worked))
         case events.Reported() if task.blocks:
             task.blocks[-1].result = event.result
             task.summary = event.result.candidate or task.summary

@@ -22,7 +22,7 @@ from inferforge.verify.sample import ArmName, Stop
 from inferforge.workspace.builds import BuildFailed
 from inferforge.workspace.root import Workspace
 from inferforge.workspace.staging import Staged
-from inferforge.workspace.vault import SYMLINK, Change
+from inferforge.workspace.vault import SYMLINK, Change, blob_id
 
 _SHOWN = 5
 
@@ -106,7 +106,13 @@ class Code:
     def build(self, arm: ArmName, point: Point | None, progress: Progress, label: str = "") -> Staged:
         staged = Staged.at(self._workspace, self._folder / (label or arm), self.commits[arm], self._contract.recipes)
         try:
-            return staged.built(toolchain(point, self._workspace.root, self._fence), self._held, progress, self._cache)
+            return staged.built(
+                self._contract.context.base,
+                toolchain(point, self._workspace.root, self._fence),
+                self._held,
+                progress,
+                self._cache,
+            )
         except BuildFailed as error:
             if arm == "candidate":  # it is the candidate's fault only if the baseline builds
                 self.build("baseline", point, progress)
@@ -150,6 +156,17 @@ class Code:
                     f"A check's own files come from the baseline, so it ran without the change to {paths}."
                 )
         return staged
+
+    def rewritten(self, staged: Staged, spec: Command, since: float) -> list[str]:
+        """The check's own files that an agent's code has changed while it ran."""
+        is_own, found = own_files.of_check(spec, self._contract), []
+        for name, commit in self.commits["baseline"].items() if self._fence else ():
+            for path, entry in self._vault(name).files(commit).items():
+                if entry.mode.startswith("100") and is_own(name, path):
+                    file = staged.folder / name / path
+                    if not file.is_file() or (file.stat().st_ctime >= since and blob_id(file, commit) != entry.id):
+                        found.append(f"{name}/{path}")
+        return found
 
     def server_point(self, arm: ArmName, point: Point, progress: Progress) -> Point:
         """The Point, made to launch this arm's code."""

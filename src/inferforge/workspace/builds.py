@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -28,7 +29,7 @@ from inferforge.workspace.checkout import check_out, remove
 from inferforge.workspace.vault import GITLINK, Vault, blob_id
 
 PATIENCE = 120
-_ALWAYS_INPUTS = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "Makefile")
+_ALWAYS_INPUTS = ("setup.py", "setup.cfg", "pyproject.toml", "**/CMakeLists.txt", "**/*.cmake", "**/Makefile")
 # Whatever `inputs` says, these count, and so does each submodule's pointer: a stale header is hard to notice.
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".pyx")
 _COMPILER_ENV = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDA_HOME", "CMAKE_ARGS")
@@ -96,12 +97,13 @@ class Build(msgspec.Struct, frozen=True):
 
     @property
     def done(self) -> Path:
-        """Written last. It lists the files that are not inputs, and yet were copied into the products."""
+        """Written last. It lists the files that are not inputs, and yet may have shaped the products."""
         return self.folder / "done"
 
 
 def is_input(recipe: Recipe) -> Callable[[str], bool]:
-    listed = matcher([*(recipe.inputs or ("**",)), *_ALWAYS_INPUTS])
+    named = re.findall(r"[\w/.-]+\.\w+", recipe.build or "")
+    listed = matcher([*(recipe.inputs or ("**",)), *_ALWAYS_INPUTS, *named])
     return lambda path: path.endswith(_COMPILED) or listed(path)
 
 
@@ -126,11 +128,12 @@ def obtain(
     vault: Vault,
     commit: str,
     recipe: Recipe,
+    base: str,
     tools: Toolchain,
     held: ExitStack,
     progress: Progress,
 ) -> Build:
-    """The finished build, safe from cleaning while `held`."""
+    """The finished build, safe from cleaning while `held`. `base` is the commit before any Task changed it."""
     is_new = False
     while True:
         build = plan(cache, repo, vault, commit, recipe, tools)
@@ -139,7 +142,7 @@ def obtain(
             return replace(build, is_new=is_new)
         with locked(build.folder.with_name(f"{build.folder.name}.lock")):
             if not build.done.exists():
-                _make(build, vault, commit, recipe, tools, progress)
+                _make(build, vault, commit, base, recipe, tools, progress)
                 is_new = True
 
 
@@ -155,7 +158,9 @@ def use_lock(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.used")
 
 
-def _make(build: Build, vault: Vault, commit: str, recipe: Recipe, toolchain: Toolchain, progress: Progress) -> None:
+def _make(
+    build: Build, vault: Vault, commit: str, base: str, recipe: Recipe, toolchain: Toolchain, progress: Progress
+) -> None:
     """Run the recipe, or take up the run that a dead driver left."""
     launcher, source = LocalLauncher(build.folder, toolchain.fence), build.folder / "source"
     left = [run for run in launcher.runs(commit) if (ending := run.ending()) is None or ending.code == 0]
@@ -182,7 +187,9 @@ def _make(build: Build, vault: Vault, commit: str, recipe: Recipe, toolchain: To
     names = {path.rpartition("/")[2] for path in others}
     products = {(p.name, blob_id(p, commit)) for p in build.out.rglob("*") if p.name in names and p.is_file()}
     copied = {path: blob for path, blob in others.items() if (path.rpartition("/")[2], blob) in products}
-    write_whole(build.done, json.dumps(copied).encode())
+    # A candidate's other changes may have steered the build, so it serves only commits that have them too.
+    changed = {path: new and new.id for path, (_, new) in vault.changes(base, commit).items() if not wanted(path)}
+    write_whole(build.done, json.dumps(copied | changed).encode())
     remove(source)
 
 

@@ -24,6 +24,12 @@ _TOOLS = (
     ".cache .local .pyenv .nvm .volta .bun .npm-global .cargo .rustup .conda .pixi .venv .venvs .virtualenvs .pip "
     ".config/pip .config/uv .condarc .terminfo"
 )
+_PARTS = {
+    ".cache": "",
+    ".local": ".local/bin .local/lib",
+    ".cargo": ".cargo/bin .cargo/config.toml",
+    ".conda": ".conda/envs",
+}
 _KEYS = (
     ".ssh .aws .kube .docker .netrc .git-credentials .gnupg .config .azure .npmrc .pypirc .claude .claude.json .codex "
     ".cache/huggingface/token .cache/huggingface/stored_tokens .cargo/credentials .cargo/credentials.toml "
@@ -51,15 +57,16 @@ class Fence:
     def policy(self, granted: Mapping[Path, Access] = {}, *, writes: bool = True) -> Policy:
         """For the agent itself. The workspace's rules and the Task's add up, so a Task can only tighten."""
         guard, own, services = self._settings.guard, self._task.contract.guard, self._settings.services.values()
-        places = {_real(path): Place("write") for path in ("/tmp", Path.home() / ".cache", self.home(""))}
-        if Path.home().is_relative_to("/tmp") or self._workspace.root.is_relative_to("/tmp"):
-            places |= {_real(path): Place("read") for path in (Path.home(), self._workspace.root)}
+        # To the hook, ~ is the real home; but inside, all of it that is not linked there is the agent's own.
+        home, linked = Path.home(), [*_linked(), self._workspace.root]
+        places = {_real(path): Place("write") for path in ("/tmp", home, self.home(""))}
+        places |= {_real(path): Place("read") for path in linked}
         urls = [url for service in services for url in (service.url, service.metrics) if url]
         scripts = [line.split() for service in services for line in (service.canary, service.rollback) if line]
         return Policy(
             task=self._task.id,
             folder=str(self._folder),
-            places=places | self._places({**granted, **self.own_folder(writes=writes)}),
+            places=places | self._places({**granted, **self.own_folder(writes=writes)}, dot_files=False),
             hosts=(
                 *(host for each in (guard.production, *services) for host in each.hosts),
                 *(urlsplit(url if "//" in url else f"//{url}").netloc.rpartition("@")[2] for url in urls),
@@ -80,13 +87,17 @@ class Fence:
     def home(self, who: str) -> Path:
         return self._workspace.task_runs(self._task.id) / "homes" / who
 
-    def _places(self, granted: dict[Path, Access]) -> dict[str, Place]:
+    def _places(self, granted: dict[Path, Access], *, dot_files: bool = True) -> dict[str, Place]:
         workspace, guard, contract = self._workspace, self._settings.guard, self._task.contract
         home, root = Path.home(), workspace.root
         programs = [sys.prefix, sys.base_prefix, str(root), *os.environ.get("PATH", "").split(":")]
         tools = {home / name for name in _TOOLS.split()}
         tools |= {path for path in home.glob(".*") if any(f"{each}/".startswith(f"{path}/") for each in programs)}
-        keys = [*(set(home.glob(".*")) - tools), *(home / name for name in _KEYS.split()), *root.glob(".env*")]
+        keys = [
+            *(set(home.glob(".*")) - tools if dot_files else ()),
+            *(home / name for name in _KEYS.split()),
+            *root.glob(".env*"),
+        ]
         keys += [*map(Path, _MACHINE_KEYS), *(_hub_home() / name for name in ("token", "stored_tokens"))]
         keys += [Path(os.environ[name]) for name in _KEY_PATHS if os.environ.get(name)]
         answers = [check.dataset for check in contract.verification.values() if isinstance(check, Accuracy)]
@@ -149,12 +160,18 @@ class Fence:
             if not own.exists():
                 for name in ("tmp", "home/.cache", "home/.config"):
                     (own / name).mkdir(parents=True)
-                for path in (*Path.home().glob("[!.]*"), *(Path.home() / name for name in _TOOLS.split())):
-                    if path.exists() and not (link := own / "home" / path.relative_to(Path.home())).exists():
-                        link.symlink_to(path)
+                for path in _linked():
+                    (link := own / "home" / path.relative_to(Path.home())).parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(path)
                 for name, data in files.items():
                     (own / "home" / name).write_bytes(data)
         return own
+
+
+def _linked() -> list[Path]:
+    """What of the real home is in a run's own. Tools that keep their downloads beside them get only a part."""
+    tools = (part for name in _TOOLS.split() for part in _PARTS.get(name, name).split())
+    return [path for path in (*Path.home().glob("[!.]*"), *(Path.home() / name for name in tools)) if path.exists()]
 
 
 def _is_private(name: str, value: str) -> bool:
@@ -177,4 +194,4 @@ def _hub_cache() -> str:
 
 def fence_of(workspace: Workspace, task: Task, *, for_agent: bool = False) -> Fence | None:
     """None for a Task that no agent has touched: a person's own code runs with that person's rights."""
-    return Fence(workspace, task) if for_agent or task.agent or task.coders else None
+    return Fence(workspace, task) if for_agent or task.coders else None

@@ -48,10 +48,13 @@ class Staged(msgspec.Struct, frozen=True):
     def at(cls, workspace: Workspace, folder: Path, commits: Commits, recipes: dict[str, Recipe]) -> "Staged":
         return cls(workspace, folder, commits, {name: recipes.get(name, Recipe()) for name in commits}, {})
 
-    def built(self, tools: Toolchain, held: ExitStack, progress: Progress, cache: Path | None = None) -> "Staged":
+    def built(
+        self, bases: Commits, tools: Toolchain, held: ExitStack, progress: Progress, cache: Path | None = None
+    ) -> "Staged":
         """With its builds, made now if they are not cached, and safe from cleaning while `held`."""
         cache = cache or self.workspace.builds
-        return replace(self, builds={job[0]: builds.obtain(cache, *job, tools, held, progress) for job in self._jobs()})
+        made = {job[0]: builds.obtain(cache, *job, bases[job[0]], tools, held, progress) for job in self._jobs()}
+        return replace(self, builds=made)
 
     def as_cached(self, tools: Toolchain) -> "Staged":
         """With those of its builds that are already made."""

@@ -147,6 +147,10 @@ class Worktree:
         folder, refs = self.folder / path, f"refs/forge/work/{self._task_id}/{fingerprint(path)}"
         if last and not (folder / ".git").exists():
             return last
+        own = folder / ".git"
+        named = own.read_text(errors="replace").removeprefix("gitdir:").strip() if own.is_file() else ".git"
+        if not Path(os.path.realpath(folder / named)).is_relative_to(self.folder.parent.resolve()):
+            raise ForgeError(f"{own} is a link out of the Task's folder.", "Delete it.", rule="G3")
         try:
             self._vault.fetch(folder / ".git", f"+HEAD:{refs}/HEAD", f"+refs/*:{refs}/refs/*")
         except GitError as error:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 
 from inferforge.engines.base import server_env
@@ -14,7 +15,8 @@ from inferforge.tasks.contract import Command
 from inferforge.verify import provenance
 from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check
-from inferforge.verify.sample import Sample
+from inferforge.verify.code import some
+from inferforge.verify.sample import Sample, Stop
 
 LOG_LINES = 15
 
@@ -33,12 +35,15 @@ class CommandCheck(Check):
         if staged:
             env = provenance.watching(staged, env, staged.folder / f".{run_id}")
             line, cwd = (line, staged.folder / spec.repo) if spec.repo else (staged.redirect(line), cwd)
+        began = time.time() - 1
         run = setting.launcher.start(
             run_id, Spec(argv=["sh", "-c", line], cwd=str(cwd), env=env, patience=setting.patience, home=arm.name)
         )
         ending = wait(run, progress, limit := seconds(spec.timeout))
         sample = Sample(detail={"command": line, "ending": ending, "output": run.output(2000)})
         if setting.code and staged:
+            if arm.name == "candidate" and (paths := setting.code.rewritten(staged, spec, began)):
+                raise Stop("invalid", f"The candidate changed {some(paths)}, of the check's own files, as it ran.")
             loaded = provenance.read(staged.folder / f".{run_id}")
             sample.detail["ran"] = setting.code.audit(arm.name, staged, loaded, f"check `{spec.run.strip()[:60]}`")
         if not ending or ending.code != 0:
