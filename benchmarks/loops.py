@@ -95,10 +95,19 @@ def fleet(root, loops, blocks):
 
 
 def briefs(root, sizes):
+    """Each Task runs 20 blocks for real. A longer one has the records of those over again."""
     ids = {}
     for blocks in sizes:
-        (ids[blocks],) = new_tasks(root, 1, blocks)
+        (ids[blocks],) = new_tasks(root, 1, 20)
         run(root, IFORGE, "run", ids[blocks])
+        (log,) = root.glob(f"journal/tasks/*/{ids[blocks]}/*")
+        created, started, *rest = map(json.loads, log.read_text().splitlines())
+        records = [created, started, *rest[:-1] * (blocks // 20)]
+        log.write_text(
+            "".join(
+                json.dumps(each | {"clock": clock}, separators=",:") + "\n" for clock, each in enumerate(records, 1)
+            )
+        )
     commands = {blocks: (IFORGE, "task", "context", task_id) for blocks, task_id in ids.items()}
     times = [{blocks: seconds(root, argv) for blocks, argv in commands.items()} for _ in range(21)]
     rows = [

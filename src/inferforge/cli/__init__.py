@@ -1,5 +1,6 @@
 """The `iforge` command: parse, call an operation, render. A command's module loads only when it is run."""
 
+import gc
 import os
 import signal
 import sys
@@ -94,6 +95,7 @@ def main() -> None:
 
 def dispatch(vet: Callable[[list[str]], object] = list) -> int:
     """Run the command in sys.argv, if `vet` lets it, and return its exit code."""
+    gc.set_threshold(50_000)  # imports and records make many objects, and little garbage
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup, leave it
             signal.signal(number, _interrupt)

@@ -12,6 +12,7 @@ from inferforge.errors import ForgeError
 from inferforge.records.files import make_folder, sync_folder
 
 FORMAT = 1
+_PRESENT = b'{"v":%d,' % FORMAT
 E = TypeVar("E")
 
 
@@ -50,19 +51,18 @@ def append(path: Path, lines: Sequence[bytes]) -> None:
 def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]") -> list[Record[E]]:
     """The records of every log in `folder`, in an order that is the same in every clone."""
     records = [
-        _decode(line, decoder, f"{path}:{number}")
+        _decode(line, decoder, path, number)
         for path in sorted(folder.glob("*.jsonl"))
         for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1)
     ]
     return sorted(records, key=lambda record: record.clock)
 
 
-def _decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", place: str) -> Record[E]:
+def _decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", path: Path, number: int) -> Record[E]:
     try:
-        if (version := msgspec.json.decode(line, type=_Version).v) > FORMAT:
-            raise Damaged(f"{place}: this record has format {version}, which is newer.", "Upgrade Infer-forge.")
-        return decoder.decode(line)
+        if line.startswith(_PRESENT) or (version := msgspec.json.decode(line, type=_Version).v) <= FORMAT:
+            return decoder.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Damaged(
-            f"{place}: damaged record ({error}).", "Restore the line from the Journal's git history."
-        ) from None
+        hint = "Restore the line from the Journal's git history."
+        raise Damaged(f"{path}:{number}: damaged record ({error}).", hint) from None
+    raise Damaged(f"{path}:{number}: this record has format {version}, which is newer.", "Upgrade Infer-forge.")
