@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# These mostly wait for processes, so more of them can run at once than of those that measure.
+WAITING := tests/agents tests/loop tests/guard
 
 # Tests start thousands of processes, which should not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint unit real
+.PHONY: demo test lint unit real fallback
 
 demo: .venv/installed
 	$(BIN)/iforge demo
@@ -18,10 +20,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 unit: .venv/installed-dev
-	$(BIN)/pytest -q -m "not real" -n auto
+	$(BIN)/pytest -q -m "not real" -n 2 $(addprefix --ignore=,$(WAITING))
+	$(BIN)/pytest -q -n 4 --dist worksteal $(WAITING)
 
 real: .venv/installed-dev
-	$(BIN)/pytest -q -m real
+	$(BIN)/pytest -q -m "real and not fallback"
+
+fallback: .venv/installed-dev
+	$(BIN)/pytest -q -m fallback
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'

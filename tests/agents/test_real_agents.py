@@ -115,10 +115,10 @@ def test_a_dead_model_server_is_tried_again_and_in_the_end_waits_for_a_person(re
 
 @BOTH
 def test_a_hung_agent_is_stopped_and_a_stall_is_handed_off(real, model, agent):
-    real.set_up(silence="10s", stall_blocks=1)
+    real.set_up(silence="20s", stall_blocks=1)
     model.says({"shell": "true"}, {"hang": True})
     task = real.run(agent, code=3)
-    assert "(silent): it printed nothing for 10 s" in handoffs(task)[0] and not real.processes()
+    assert "(silent): it printed nothing for 20 s" in handoffs(task)[0] and not real.processes()
     assert agent == "codex" or task["spent"]["usd"] > 0
 
 

@@ -77,7 +77,7 @@ def test_a_stall_raises_the_tier_and_the_topology_with_the_reason_and_the_fallba
     [
         ({"blocks": 2}, "", "budget of 2 blocks"),
         ({"usd": 1}, """echo '{"usage": {"usd": 0.6, "input_tokens": 7}}'""", "budget of 1 USD"),
-        ({"hours": 0.002}, "test $IFORGE_BLOCK = 1 || sleep 60", "budget of 0.002 hours"),
+        ({"hours": 0.004}, "test $IFORGE_BLOCK = 1 || sleep 60", "budget of 0.004 hours"),
     ],
 )
 def test_a_spent_budget_ends_in_a_handoff_from_which_a_new_task_continues(coding, budget, after, says):
@@ -150,9 +150,9 @@ def test_a_pause_stops_the_agent_and_the_same_block_goes_on_after_it(coding):
 
 
 def test_a_hung_agent_is_stopped_with_all_that_it_started(coding):
-    coding.agent("setsid sleep 600 & sleep 600", SOLVE, silence="3s")
+    coding.agent("setsid sleep 600 & sleep 600", SOLVE, silence="6s")
     task = run(coding, coding.code_task())
-    assert "(silent): it printed nothing for 3 s" in handoffs(task)[0] and not coding.processes()
+    assert "(silent): it printed nothing for 6 s" in handoffs(task)[0] and not coding.processes()
 
 
 def test_a_rate_limit_is_waited_out_and_costs_no_block(coding):

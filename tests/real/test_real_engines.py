@@ -84,6 +84,7 @@ def test_a_flag_that_sglang_refuses_gives_its_own_words(real, sglang_python, mod
     assert "unrecognized arguments: --max-runing-requests" in real("deploy", "typo.yaml", code=1)
 
 
+@pytest.mark.fallback
 def test_the_demo_for_machines_without_sglang(real, model):
     install.engine_python("transformers", Progress())
     assert [task["state"] for task in real.json("demo", "--engine", "transformers")] == ["verified", "rejected"]
