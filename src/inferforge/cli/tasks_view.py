@@ -28,7 +28,8 @@ def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterat
         if steps:
             yield from indented(view["reason"], " " * 10) if (asks := view.get("waits_for") == "approval") else ()
             lines = [not asks and view["reason"], view.get("block") and f"now: {view['block']}"]
-            lines += [view["state"] not in ("verified", "delivered") and view.get("best") and f"best: {view['best']}"]
+            is_news = view["state"] not in ("verified", "delivered", "rejected")  # their reason says it
+            lines += [is_news and view.get("best") and f"best: {view['best']}"]
             lines += [view.get("spent", {}).get("blocks") and f"spent: {spend(view['spent'], view['budget'])}"]
             yield from (f"{'':10}{style(one_line(line, 400), 'dim')}" for line in lines if line)
             yield from (f"{'':10}{style(view['next'], 'command')}",) if view["next"] else ()
@@ -43,7 +44,11 @@ def spend(spent: dict[str, float], budget: Budget) -> str:
         "usd": "${:,.2f}".format,
         "tokens": "{:,.0f}".format,
     }
-    units = {"blocks": " blocks", "gpu_hours": " GPU-hours", "tokens": " tokens"}
+    units = {
+        "blocks": " block" + "s" * ((budget.blocks or spent.get("blocks")) != 1),
+        "gpu_hours": " GPU-hours",
+        "tokens": " tokens",
+    }
     amounts = {name: (spent.get(name, 0), getattr(budget, name, None)) for name in shown}
     return ", ".join(
         shown[name](used) + (f" of {shown[name](limit)}" if limit else "") + units.get(name, "")
@@ -60,8 +65,9 @@ def _block_lines(block: Block, numbers: Iterator[int]) -> Iterator[str]:
         used = {"hours": run.seconds / 3600, "usd": run.usage.usd or 0}
         used["tokens"] = run.usage.input_tokens + run.usage.output_tokens
         fault = f", {run.refusals} refused" * bool(run.refusals) + ", no sandbox" * (run.launch.sandbox == "none")
+        steps = f"{run.steps} step{'s' * (run.steps != 1)}"
         fault += f"; {run.fault}: {one_line(run.text)}" if run.fault else ""
-        yield f"   {', '.join(run.models) or run.launch.agent}: {run.steps} steps, {spend(used, Budget())}{fault}"
+        yield f"   {', '.join(run.models) or run.launch.agent}: {steps}, {spend(used, Budget())}{fault}"
     fallbacks = [*block.routing.fallbacks, *(text for run in block.runs for text in run.fallbacks)]
     yield from (f"   fallback: {text}" for text in dict.fromkeys(fallbacks))
     yield from [f"   #{next(numbers)} {_execution(record)}" for record in block.executions][-SHOWN_COMMANDS:]
