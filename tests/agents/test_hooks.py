@@ -61,7 +61,7 @@ def test_a_guard_that_dies_stops_the_run(real, model, agent):
     model.says({"shell": "touch began; sleep 20"}, SOLVE, real.end(candidate="42"), DONE)
     driver = real.start("run", real.id, "--agent", agent)
     until((real.root / ".forge/work" / real.id / "began").exists)
-    (guard,) = (each for each in real.processes() if "inferforge.loop.guard_server" in each.cmdline())
+    (guard,) = real.processes(".* -m inferforge.loop.guard_server")
     guard.kill()
     assert "lost its guard" in driver.communicate()[0] and driver.returncode == 5
 

@@ -45,7 +45,7 @@ def test_an_agent_and_the_code_that_it_wrote_reach_only_what_is_the_tasks(coding
     coding.agent("true", forge={"guard": {"data": {"chats": "data/chats", "public": "data/public"}}})
     other = coding.code_task()
     neighbour = coding.start("exec", other, "--", "sleep", "600")
-    victim = until(lambda: next((p for p in coding.processes() if p.name() == "sleep"), None))
+    (victim,) = until(lambda: coding.processes("sleep 600"))
     coding.write("v.yaml", "{title: T, type: custom, goal: G, verification: {a: {kind: command, run: 'true'}}}")
     verified = coding.json("task", "new", "v.yaml")[0]["id"]
     coding("verify", verified)

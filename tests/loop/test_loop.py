@@ -142,7 +142,7 @@ def test_a_pause_stops_the_agent_and_the_same_block_goes_on_after_it(coding):
     assert [item["id"] for item in coding.json("status")["running"]] == [task_id]
     coding("task", "pause", task_id)
     until(lambda: coding.show(task_id)["blocks"][0]["runs"])
-    assert "sleep" not in [process.name() for process in coding.processes()]
+    assert not coding.processes("sleep")
     coding("task", "resume", task_id)
     until(lambda: coding.show(task_id)["state"] == "verified")
     (block,) = coding.show(task_id)["blocks"]

@@ -21,9 +21,7 @@ def test_the_demo_survives_ctrl_c_and_ends_with_one_verified_and_one_rejected_ta
 ):
     real.program = [*loopback_only, from_wheel]
     demo = real.start("demo")
-    until(
-        lambda: demo.poll() is not None or any("sglang::sched" in " ".join(p.cmdline()) for p in real.processes()), 300
-    )
+    until(lambda: demo.poll() is not None or real.processes("sglang::sched"), 300)
     demo.send_signal(signal.SIGINT)
     demo.communicate()
     assert (demo.returncode, real.processes()) == (130, [])

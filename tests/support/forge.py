@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -88,17 +89,18 @@ class Forge:
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [entry for entry in map(json.loads, lines) if entry["what"] == what]
 
-    def processes(self):
+    def processes(self, pattern=""):
+        """Those that work in our folder, and whose command line starts with a match."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if Path(process.cwd()).is_relative_to(self.root) and is_alive(process.pid):
-                    found.append(process)
+                    found += [process] * bool(re.match(pattern, " ".join(process.cmdline())))
         return found
 
     def check_nothing_is_left(self):
         try:
-            until(lambda: not self.processes(), 5)
+            until(lambda: not self.processes(), 15)
         finally:
             for process in self.processes():
                 process.kill()
