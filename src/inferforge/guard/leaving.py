@@ -45,10 +45,10 @@ def _has_flag(words: list[str], letter: str, long: str, valued: str) -> bool:
     takes, skip = valued.split(), False
     ends = "".join(each[1] for each in takes if len(each) == 2) + "uS"  # -uno and -Skey take the rest as their value
     for word in words:
-        if skip or word == "--":
-            if not skip:
-                return False
+        if skip:
             skip = False
+        elif word == "--":
+            return False
         elif word == long or (len(word) > 8 and long.startswith(word)):
             return True
         elif cluster := re.fullmatch(rf"-([^-{ends}]*)(?:([{ends}])(.*))?", word, re.DOTALL):

@@ -73,6 +73,9 @@ class Run(Protocol):
     def output(self, lines: int) -> str:
         """The last lines of its redacted output."""
 
+    def tail(self, size: int) -> str:
+        """The last `size` bytes of its redacted output."""
+
     def output_from(self, offset: int | None) -> tuple[str, int]:
         """Its output from `offset` on (None is the end), and the offset at which that stops."""
 

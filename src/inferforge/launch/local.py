@@ -51,8 +51,11 @@ class LocalRun:
         return (self.folder / "ending").exists() or not self._supervised()
 
     def output(self, lines: int) -> str:
-        text, _ = self.output_from(max(0, self.output_from(None)[1] - min(lines, 100_000) * _LONG_LINE))
+        text = self.tail(min(lines, 100_000) * _LONG_LINE)
         return "".join(text.splitlines(keepends=True)[-lines:])
+
+    def tail(self, size: int) -> str:
+        return self.output_from(max(0, self.output_from(None)[1] - size))[0]
 
     def output_from(self, offset: int | None) -> tuple[str, int]:
         data, end = self._read(offset)

@@ -130,7 +130,7 @@ class Watch:
         return Worked(
             launch=self._launch,
             seconds=ending.seconds,
-            transcript=blobs.put(run.output_from(max(0, run.output_from(None)[1] - MAX_TRANSCRIPT))[0].encode()),
+            transcript=blobs.put(run.tail(MAX_TRANSCRIPT).encode()),
             trail=blobs.put((self._folder / TRAIL).read_bytes()) if self._trail else None,
             usage=usage,
             steps=self._steps,

@@ -153,7 +153,7 @@ def execute(
             show(text)
     finally:
         run.stop()
-        output = run.output_from(max(0, run.output_from(None)[1] - MAX_OUTPUT))[0]
+        output = run.tail(MAX_OUTPUT)
         blob, seconds = caller.store.journal.blobs.put(output.encode()), round(time.monotonic() - began, 3)
         record = Executed(shlex.join(argv), repo or ".", task.commits, ending.code if ending else None, seconds, blob)
         task = caller.store.append(task.id, HARNESS, record)
