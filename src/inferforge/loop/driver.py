@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from inferforge.errors import ForgeError, Waiting
-from inferforge.journal import wiki
-from inferforge.journal.retraction import settle
-from inferforge.loop.start import start
 from inferforge.progress import Progress
 from inferforge.records.files import is_locked, locked
 from inferforge.tasks.contract import ANY
@@ -52,6 +49,9 @@ def wake(workspace: Workspace, task: Task) -> Task:
         return store.append(task.id, HARNESS, Moved("running", "trying again"))
     if task.state != "open":
         return task
+    from inferforge.journal.retraction import settle
+    from inferforge.loop.start import start
+
     settle(store, task)
     started = start(workspace, task)
     # If its edges have changed meanwhile, it begins again.
@@ -115,6 +115,9 @@ def let_go(workspace: Workspace, before: Task, task: Task, progress: Progress) -
 
 def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
     """Pass on what the Task's news means for flags, and commit the Journal. A failure only delays those."""
+    from inferforge.journal import wiki
+    from inferforge.journal.retraction import settle
+
     try:
         settle(workspace.store, task)
     except ForgeError as error:
