@@ -5,8 +5,8 @@ import pytest
 from support.skilled import put, skill
 from support.upstream import git, new_repo
 
-from inferforge.cli.tasks_view import gate_lines
 from inferforge.skills import baseline
+from inferforge.wording.tasks import gate_lines
 
 CURATOR = """\
 cat > brief; mkdir skills/better

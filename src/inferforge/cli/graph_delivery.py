@@ -6,11 +6,11 @@ import click
 
 from inferforge.cli.common import Result, caller, command
 from inferforge.cli.terminal import clean, one_line, style, table
-from inferforge.cli.verdicts import describe_point, show_change, show_interval
 from inferforge.delivery.compare import MARGIN, Figure, Group
 from inferforge.ops import delivery
 from inferforge.points.traffic import short_labels
 from inferforge.points.units import show_figure
+from inferforge.wording.verdicts import describe_point, show_change, show_interval
 
 
 @command()

@@ -8,11 +8,11 @@ import click
 
 from inferforge.cli.common import FILE, Result, api_key_option, caller, command, traffic_options
 from inferforge.cli.terminal import clean, progress, style, table
-from inferforge.cli.verdicts import describe_point
 from inferforge.errors import BadInput
 from inferforge.points.dimensions import differences, dimensions, plain, show_value
 from inferforge.points.schema import Point
 from inferforge.points.traffic import cells
+from inferforge.wording.verdicts import describe_point
 
 if TYPE_CHECKING:
     from inferforge.ops.points import Traffic
@@ -53,7 +53,7 @@ def check(files: tuple[Path, ...]) -> Result:
     views = [{"file": file, "gpus": each.gpus, "cells": list(cells(each.scenario))} for file, each in found.items()]
     counts = {file: len(cells(each.scenario)) for file, each in found.items()}
     lines = [
-        f"{style('ok')}  {clean(file)}: {describe_point(found[file])}, {count} cell{'s' * (count > 1)}"
+        f"{style('ok')}  {clean(file)}: {clean(describe_point(found[file]))}, {count} cell{'s' * (count > 1)}"
         for file, count in counts.items()
     ]
     return Result(views if views[1:] else views[0], lambda: lines)
@@ -103,4 +103,6 @@ def capture(source: str, output: Path | None, accelerator: str | None, api_key: 
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(dump(data), encoding="utf-8")
-    return Result(data, lambda: [f"Wrote {output}: {describe_point(made)}"] if output else dump(data).splitlines())
+    return Result(
+        data, lambda: [clean(f"Wrote {output}: {describe_point(made)}")] if output else dump(data).splitlines()
+    )

@@ -3,19 +3,23 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
-from inferforge.cli.tasks_view import deliverable_lines, gate_lines, recalled_lines, task_lines, task_rows
+from inferforge.cli.tasks_view import deliverable_lines, recalled_lines, task_lines, task_rows
 from inferforge.cli.terminal import clean, indented, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
-from inferforge.ops import steer, views
+from inferforge.ops import decisions, steer, views
 from inferforge.tasks.contract import TaskType
 from inferforge.tasks.events import BlockResult, Handoff, State
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import EXIT_CODES
+from inferforge.wording.tasks import gate_lines
+
+if TYPE_CHECKING:
+    from inferforge.ops.plans import Outcome
 
 LISTED = 50
 ID = click.argument("task_id", metavar="ID")
@@ -47,10 +51,14 @@ def offered(task: Task) -> list[str]:
     return lines if plans.is_offered(task) else []
 
 
-def made(plan_id: str, reason: str = "") -> Result:
-    from inferforge.ops import plans
+def decided(result: "Task | Outcome | dict[str, Any]") -> Result:
+    if isinstance(result, Task):
+        return changed(result)
+    if isinstance(result, dict):
+        from inferforge.cli.drafts_view import proposal_lines
 
-    plan, approval, tasks = plans.approve(caller(), plan_id, reason)
+        return Result(result, lambda: proposal_lines(result))
+    plan, approval, tasks = result
     briefs = [views.introduced(caller(), each) for each in tasks]
     line = f"Plan {plan.id} is approved, {'as you edited it' if approval.edited else 'unedited'}. Its Tasks:"
     value = views.brief(plan) | {"edited": approval.edited, "tasks": briefs}
@@ -314,9 +322,7 @@ def supersede(task_id: str, file: Path, reason: str) -> Result:
 @ID
 def accept(task_id: str) -> Result:
     """Take a verified Task's Deliverable. For a Plan, that makes the Tasks that it drafted."""
-    if views.show(caller(), task_id).contract.delivers_drafts:
-        return made(task_id)
-    return changed(steer.accept(caller(), task_id))
+    return decided(decisions.accept(caller(), task_id))
 
 
 @command(task)

@@ -1,7 +1,6 @@
 """Writing to a terminal or a pipe. Results go to stdout, and progress to stderr."""
 
 import os
-import re
 import sys
 import time
 import unicodedata
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from inferforge.lines import clean as clean
 from inferforge.lines import flat
 from inferforge.progress import Progress
 
@@ -21,13 +21,7 @@ _COLOURS = {
     "cyan": ("running", "command"),
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words}
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 QUIET_SECONDS = 10  # between two status lines in a pipe
-
-
-def clean(text: object) -> str:
-    """Somebody's text, with nothing left in it that a terminal would obey."""
-    return _CONTROL.sub("", str(text))
 
 
 def one_line(text: object, limit: int = 200) -> str:

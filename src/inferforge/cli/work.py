@@ -6,12 +6,12 @@ from typing import Any, get_args
 import click
 
 from inferforge.cli.common import Result, caller, command, not_blank
-from inferforge.cli.task import ID, changed, ended, made, offered
+from inferforge.cli.task import ID, changed, decided, ended, offered
 from inferforge.cli.tasks_view import task_rows
 from inferforge.cli.terminal import clean, progress, style
 from inferforge.cli.verdicts import plan_lines, verdict_lines
 from inferforge.errors import ForgeError
-from inferforge.ops import steer, views
+from inferforge.ops import decisions, steer, views
 from inferforge.tasks.contract import Difficulty, Load, SubTarget
 from inferforge.tasks.events import BlockResult
 from inferforge.tasks.state import UNFINISHED, Task
@@ -135,35 +135,12 @@ def end(task_id: str, handoff: str, candidate: str, reject: str, question: str, 
     return ended(task_id, BlockResult(handoff, then, candidate, reject, question))
 
 
-def _decided(request: str, approved: bool, reason: str) -> Result:
-    from inferforge.ops import proposals
-
-    person = caller()
-    if request.lower().startswith(proposals.PREFIX):
-        from inferforge.cli.drafts_view import proposal_lines
-
-        view = proposals.decide(person, request, approved, reason)
-        return Result(view, lambda: proposal_lines(view))
-    task = views.show(person, request)
-    if task.contract.delivers_drafts:
-        from inferforge.ops import plans
-
-        if plans.is_offered(task) or task.waits_for != "approval":  # or else its agent is at a Human Gate
-            return made(task.id, reason) if approved else changed(plans.deny(person, task.id, reason))
-    task = steer.decide(person, task.id, approved, reason)
-    if task.is_rollout and approved:
-        from inferforge.ops import running
-
-        running.set_going(person, task.id)
-    return changed(task)
-
-
 @command()
 @click.argument("request")
 @click.option("--reason", default="")
 def approve(request: str, reason: str) -> Result:
     """Approve what a Task waits for, a Plan's drafts, or a proposal. REQUEST is its id."""
-    return _decided(request, True, reason)
+    return decided(decisions.decide(caller(), request, True, reason))
 
 
 @command()
@@ -171,4 +148,4 @@ def approve(request: str, reason: str) -> Result:
 @click.option("--reason", required=True, callback=not_blank)
 def deny(request: str, reason: str) -> Result:
     """Deny what a Task waits for, a Plan's drafts, or a proposal. REQUEST is its id."""
-    return _decided(request, False, reason)
+    return decided(decisions.decide(caller(), request, False, reason))

@@ -16,7 +16,7 @@ from inferforge.guard.wrappers import Call, calls, plain_words
 
 MAX_COMMAND = 1 << 20
 _STRICTNESS = ("allow", "ask", "deny")
-_PERSONS = re.compile(r"(approve|deny|task (accept|abandon|extend|supersede|clarify|tell|pause|resume|continue))\b")
+_PERSONS = re.compile(r"(approve|deny|ui|task (accept|abandon|extend|supersede|clarify|tell|pause|resume|continue))\b")
 
 
 def _own_rules(call: Call, policy: Policy) -> Iterator[Decision]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from inferforge.delivery.linking import importers
+from inferforge.delivery.linking import followers, importers
 from inferforge.delivery.readiness import obstacle
 from inferforge.errors import ForgeError, Waiting
 from inferforge.graph.ready import NotYet
@@ -77,9 +77,9 @@ def full(task: Task) -> View:
 
 
 @operation(*ANYONE)
-def list_tasks(caller: Caller, states: tuple[str, ...] = (), limit: int | None = None) -> list[View]:
+def list_tasks(caller: Caller, states: tuple[str, ...] = (), limit: int | None = None, skip: int = 0) -> list[View]:
     caller.look(*(away := caller.store.trips.ids()))
-    rows = [row._asdict() for row in caller.screened(caller.store.query(lambda index: index.rows(states, limit)))]
+    rows = [row._asdict() for row in caller.screened(caller.store.query(lambda index: index.rows(states, limit, skip)))]
     return [located(caller, row) if row["id"] in away else row for row in rows]
 
 
@@ -107,33 +107,36 @@ def evidence(caller: Caller, task_id: str, block: int | None = None) -> Any:
 
 
 @operation("person")
-def status(caller: Caller) -> View:
-    """What needs a person now, and what is under way."""
+def status(caller: Caller, most: int = STATUS_ROWS) -> View:
+    """What needs a person now, and what is under way: the `most` recent of each state."""
     caller.look(*caller.store.trips.ids())
     shown = ("damaged", "waiting", "running", "open", "handed_off", "rejected")
-    counts, blocked, unaccepted, rows = caller.store.query(
+    counts, unaccepted, flagged, rows = caller.store.query(
         lambda index: (
             index.counts(),
-            index.blocked()[:STATUS_ROWS],
-            index.unaccepted(),
-            [row for state in shown for row in index.rows((state,), STATUS_ROWS)],
+            index.count_unaccepted(),
+            index.flagged(),
+            [
+                *(row for state in shown for row in index.rows((state,), most)),
+                *index.blocked(most),
+                *index.unaccepted(most),
+            ],
         )
     )
     view: dict[str, list[View]] = {name: [] for name in ("needs_you", "running", "ended", "open")}
     since = (datetime.now(UTC) - timedelta(days=ENDED_DAYS)).isoformat()
-    for row in dict.fromkeys((*rows, *blocked, *unaccepted[:STATUS_ROWS])):
+    for row in dict.fromkeys(rows):
         if row.state == "damaged":
             view["needs_you"].append(row._asdict() | {"next": "iforge doctor"})
         elif row.state not in ("handed_off", "rejected") or row.updated > since:
             group, item = _placed(caller, caller.store.load(row.id))
             view[group].append(located(caller, item))
-    more = sum(max(0, count - STATUS_ROWS) for count in (len(unaccepted), *(counts.get(each, 0) for each in shown[:4])))
+    more = sum(max(0, count - most) for count in (unaccepted, *(counts.get(each, 0) for each in shown[:4])))
     listed = {item["id"] for group in view.values() for item in group}
-    flagged = [row for row in caller.store.query(lambda index: index.flagged()) if row.id not in listed]
-    flagged = [row for row in flagged if row.state not in ("abandoned", "superseded")]
-    view["flagged"] = [brief(caller.store.load(row.id)) for row in flagged[:STATUS_ROWS]]
-    more += len(flagged[STATUS_ROWS:])
-    return view | {"not_shown": more, "passed_on": counts.get("verified", 0) - len(unaccepted), "counts": counts}
+    flagged = [row for row in flagged if row.id not in listed and row.state not in ("abandoned", "superseded")]
+    view["flagged"] = [brief(caller.store.load(row.id)) for row in flagged[:most]]
+    more += len(flagged[most:])
+    return view | {"not_shown": more, "passed_on": counts.get("verified", 0) - unaccepted, "counts": counts}
 
 
 def _hindrance(caller: Caller, task: Task) -> ForgeError | None:
@@ -153,8 +156,8 @@ def _placed(caller: Caller, task: Task) -> tuple[str, View]:
     if task.state == "open" and (error := _hindrance(caller, task)):
         group = "open" if isinstance(error, NotYet | Waiting) else "needs_you"
         return group, item | {"reason": error.message, "next": error.hint}
-    if task.state in ("handed_off", "rejected") and (later := caller.store.query(lambda i: i.followers(task.id))):
-        return "ended", item | {"next": f"iforge task show {later[0]}"}
+    if task.state in ("handed_off", "rejected") and (later := followers(caller.store, task.id)):
+        return "ended", item | {"next": f"iforge task show {later[0].id}"}
     if task.state == "verified" and task.contract.type == "evaluation":
         waiting = (each for each in importers(caller.store, task.id) if each.contract.type == "release")
         if ids := ", ".join(each.id for each in waiting if each.state in UNFINISHED):

@@ -11,7 +11,7 @@ from inferforge.graph.ready import accepted
 from inferforge.tasks.events import Edge
 from inferforge.tasks.state import UNFINISHED
 
-_VERSION = 6  # raise it when the rows change: an index of another version is rebuilt
+_VERSION = 7  # raise it when the rows change: an index of another version is rebuilt
 READY, AWAITING, BLOCKED = range(3)  # every Handoff edge of an open Task is satisfied; one may yet be; one never will
 _STANDING = f"""UPDATE tasks AS t SET standing = (
     SELECT coalesce(max(CASE
@@ -20,6 +20,13 @@ _STANDING = f"""UPDATE tasks AS t SET standing = (
         WHEN s.state IN {UNFINISHED} THEN {AWAITING} ELSE {BLOCKED} END), {READY})
     FROM edges LEFT JOIN tasks AS s ON s.id = source WHERE owner = t.id AND kind = 'handoff'
 ) WHERE id IN (SELECT ?1 UNION SELECT target FROM edges WHERE source = ?1 AND kind = 'handoff') AND +state = 'open'"""
+GATE, UNTAKEN = range(3, 5)  # a verified Task holds others up until it is accepted; nothing imports it
+_IMPORTER = "SELECT 1 FROM edges JOIN tasks AS i ON i.id = target WHERE source = t.id AND kind = 'handoff'"
+_UNACCEPTED = f"""UPDATE tasks AS t SET standing = CASE
+    WHEN type = 'plan' OR type = 'evaluation'
+        AND EXISTS ({_IMPORTER} AND i.type = 'release' AND i.state IN {UNFINISHED}) THEN {GATE}
+    WHEN NOT EXISTS ({_IMPORTER} AND i.state NOT IN ('abandoned', 'superseded')) THEN {UNTAKEN} END
+WHERE id = ? AND +state = 'verified'"""
 
 
 class Row(NamedTuple):
@@ -63,6 +70,7 @@ class Index:
             f"CREATE TABLE tasks ({_COLUMNS}, standing, stamp, PRIMARY KEY (id)) WITHOUT ROWID",
             "CREATE INDEX by_update ON tasks (updated)",
             "CREATE INDEX by_standing ON tasks (standing, created) WHERE standing IS NOT NULL",
+            f"CREATE INDEX by_turn ON tasks (standing, updated DESC) WHERE standing >= {GATE}",
             "CREATE INDEX by_state ON tasks (state, updated)",
             "CREATE INDEX by_flag ON tasks (updated) WHERE flagged != ''",
             "CREATE TABLE edges (owner, source, target, kind, also, does,"
@@ -77,16 +85,20 @@ class Index:
         stamp = os.urandom(6).hex()
         if ids := list(ids):
             self._db.execute("UPDATE journal SET stamp = ?", (stamp,))
+        touched = set(ids)
         for task_id in ids:
+            touched.update(each for (each,) in self._db.execute("SELECT source FROM edges WHERE owner = ?", (task_id,)))
             self._db.execute("DELETE FROM edges WHERE owner = ?", (task_id,))
             if entry := project(task_id):
                 row, edges = entry
+                touched.update(edge.source for edge in edges)
                 self._db.execute(f"REPLACE INTO tasks VALUES ({', '.join('?' * len(row))}, NULL, ?)", (*row, stamp))
                 values = ((task_id, *edge.ends, " ".join(edge.also), edge.does or "") for edge in edges)
                 self._db.executemany("REPLACE INTO edges VALUES (?, ?, ?, ?, ?, ?)", values)
             else:
                 self._db.execute("DELETE FROM tasks WHERE id = ?", (task_id,))
         self._db.executemany(_STANDING, ((task_id,) for task_id in ids))
+        self._db.executemany(_UNACCEPTED, ((task_id,) for task_id in touched))
 
     def stamp(self) -> str:
         """It changes whenever a Task is read anew, so that another index can follow this one."""
@@ -96,11 +108,11 @@ class Index:
         """What `stamp` became when each Task was last read."""
         return dict(self._db.execute("SELECT id, stamp FROM tasks"))
 
-    def rows(self, states: tuple[str, ...] = (), limit: int | None = None) -> list[Row]:
+    def rows(self, states: tuple[str, ...] = (), limit: int | None = None, skip: int = 0) -> list[Row]:
         """The Tasks in `states`, or in any, most recently changed first."""
         where = f"WHERE state IN ({', '.join('?' * len(states))})" if states else ""
-        query = f"SELECT {_COLUMNS} FROM tasks {where} ORDER BY updated DESC, id LIMIT ?"
-        return [Row(*row) for row in self._db.execute(query, (*states, limit or -1))]
+        query = f"SELECT {_COLUMNS} FROM tasks {where} ORDER BY updated DESC, id LIMIT ? OFFSET ?"
+        return [Row(*row) for row in self._db.execute(query, (*states, limit or -1, skip))]
 
     def flagged(self) -> list[Row]:
         query = f"SELECT {_COLUMNS} FROM tasks WHERE flagged != '' ORDER BY updated DESC"
@@ -119,28 +131,25 @@ class Index:
         query = "SELECT target FROM edges WHERE source = ? AND kind = 'control' AND does = 'redirects'"
         return [target for (target,) in self._db.execute(query, (task_id,))]
 
-    def unaccepted(self) -> list[Row]:
+    def unaccepted(self, limit: int = -1) -> list[Row]:
         """The verified Tasks that only a person can take further: gates first, then results that nothing imports."""
-        importer = "SELECT 1 FROM edges JOIN tasks AS i ON i.id = target WHERE source = t.id AND kind = 'handoff'"
-        query = f"""SELECT {_COLUMNS} FROM (
-            SELECT *, type = 'plan' OR type = 'evaluation'
-                AND EXISTS ({importer} AND i.type = 'release' AND i.state IN {UNFINISHED}) AS is_gate,
-                EXISTS ({importer} AND i.state NOT IN ('abandoned', 'superseded')) AS is_taken
-            FROM tasks AS t WHERE state = 'verified'
-        ) WHERE is_gate OR NOT is_taken ORDER BY is_gate DESC, updated DESC, id"""
-        return list(map(Row._make, self._db.execute(query)))
+        query = f"SELECT {_COLUMNS} FROM tasks WHERE standing >= {GATE} ORDER BY standing, updated DESC, id LIMIT ?"
+        return list(map(Row._make, self._db.execute(query, (limit,))))
+
+    def count_unaccepted(self) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM tasks WHERE standing >= {GATE}").fetchone()[0])
 
     def satisfied(self) -> list[Row]:
         """The open Tasks whose every Handoff edge is, oldest first."""
         return self._open(READY)
 
-    def blocked(self) -> list[Row]:
+    def blocked(self, limit: int = -1) -> list[Row]:
         """The open Tasks with a Handoff edge that never will be."""
-        return self._open(BLOCKED)
+        return self._open(BLOCKED, limit)
 
-    def _open(self, standing: int) -> list[Row]:
-        query = f"SELECT {_COLUMNS} FROM tasks WHERE standing = ? ORDER BY created, id"
-        return list(map(Row._make, self._db.execute(query, (standing,))))
+    def _open(self, standing: int, limit: int = -1) -> list[Row]:
+        query = f"SELECT {_COLUMNS} FROM tasks WHERE standing = ? ORDER BY created, id LIMIT ?"
+        return list(map(Row._make, self._db.execute(query, (standing, limit))))
 
     def counts(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT state, count(*) FROM tasks GROUP BY state"))

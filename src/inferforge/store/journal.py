@@ -25,7 +25,7 @@ class Journal:
 
     def ids(self, prefix: str = "") -> list[str]:
         """The ids that start with `prefix`, which must be letters and digits."""
-        shards = self.folder.glob(f"tasks/{prefix[:2]}*/")
+        shards = self.folder.glob(f"tasks/{prefix[:2]}{'*' * (len(prefix) < 2)}/")
         return sorted(name for shard in shards for name in os.listdir(shard) if name.startswith(prefix))  # noqa: PTH208
 
     def _git(self, *args: str, hold: int | None = None) -> str:

@@ -1,0 +1,66 @@
+"""A person's word on whatever waits for it: a Task's request or Deliverable, a Plan's drafts, or a proposal (T7)."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from inferforge.errors import ForgeError
+from inferforge.ops import steer
+from inferforge.ops.caller import Caller, operation
+from inferforge.records.blobs import fingerprint
+from inferforge.tasks.contract import DRAFTS
+from inferforge.tasks.state import Task
+
+if TYPE_CHECKING:
+    from inferforge.ops.plans import Outcome
+
+
+@operation("person")
+def decide(caller: Caller, request: str, approved: bool, reason: str = "") -> "Task | Outcome | dict[str, Any]":
+    """Returns the Task, the Plan with the Tasks that it has made, or the proposal."""
+    from inferforge.ops import proposals
+
+    if request.lower().startswith(proposals.PREFIX):
+        return proposals.decide(caller, request, approved, reason)
+    task = caller.read(request)
+    if task.contract.delivers_drafts:
+        from inferforge.ops import plans
+
+        if plans.is_offered(task) or task.waits_for != "approval":  # or else its agent is at a Human Gate
+            return plans.approve(caller, task.id, reason) if approved else plans.deny(caller, task.id, reason)
+    task = steer.decide(caller, task.id, approved, reason)
+    if task.is_rollout and approved:
+        from inferforge.ops import running
+
+        running.set_going(caller, task.id)
+    return task
+
+
+@operation("person")
+def accept(caller: Caller, task_id: str) -> "Task | Outcome":
+    """To accept a Plan is to make the Tasks that it drafted."""
+    if not caller.read(task_id).contract.delivers_drafts:
+        return steer.accept(caller, task_id)
+    from inferforge.ops import plans
+
+    return plans.approve(caller, task_id)
+
+
+def question(caller: Caller, task: Task) -> str:
+    """A name for what a person would now be deciding on. It changes when that does, and not with work in progress."""
+    about: list[object] = [task.state, task.flags]
+    if task.state != "running":
+        about += [task.waits_for, task.reason, task.request, len(task.verdicts)]
+    if task.contract.delivers_drafts and task.state in ("waiting", "verified"):
+        from inferforge.ops import drafts
+
+        with suppress(ForgeError):
+            about.append(drafts.load(caller, task, DRAFTS))
+    return fingerprint(about)
+
+
+def check_seen(caller: Caller, task_id: str, seen: str) -> None:
+    """A page may be hours old, and what is decided must be what it showed."""
+    if question(caller, task := caller.read(task_id)) != seen:
+        raise ForgeError(
+            f"Task {task.id} has changed since it was shown, so nothing was done.", "Look again.", rule="T7"
+        )

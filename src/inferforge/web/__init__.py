@@ -1,0 +1,1 @@
+"""The dashboard and the report: call an operation, and render."""
