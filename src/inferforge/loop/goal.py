@@ -139,9 +139,9 @@ def verdict_on(
     return Ground(store).vetted(task, msgspec.structs.replace(verdict, evidence=store.keep(evidence), tools=used))
 
 
-def _standing(workspace: Workspace, task: Task, kept: Verdict | None) -> Verdict | None:
-    """One that is kept for later, unless it rests on something that has been retracted since."""
-    return kept if kept and not Ground(workspace.store).vetted(task, kept).retracted else None
+def _standing(workspace: Workspace, task: Task, kept: Verdict | None, about: str) -> Verdict | None:
+    """One that was kept for this subject, unless it rests on something that has been retracted since."""
+    return kept if kept and kept.subject == about and not Ground(workspace.store).vetted(task, kept).retracted else None
 
 
 def _verify(
@@ -156,8 +156,8 @@ def check(
 ) -> Verdict:
     """Verify short of a pass, and record that in the open block. A candidate that held up is not looked at twice."""
     files = artifacts(workspace, task, partly=True)
-    about, last = subject(workspace, task, files), _standing(workspace, task, task.blocks[-1].checked)
-    if last and last.subject == about and not last.falls_short and (depth == "cheap" or last.pairs):
+    last = _standing(workspace, task, task.blocks[-1].checked, about := subject(workspace, task, files))
+    if last and not last.falls_short and (depth == "cheap" or last.pairs):
         return last
     verdict = _verify(workspace, task, Order(subject=about, files=files, depth=depth), progress, deployed)
     return workspace.store.append(task.id, HARNESS, Checked(verdict)).blocks[-1].checked or verdict
@@ -167,38 +167,53 @@ def measure(
     workspace: Workspace, task: Task, files: dict[str, str], progress: Progress, *, afresh: bool = False
 ) -> Task:
     """Verify the candidate, and record the verdict in the open block. The caller drives the Task."""
-    store, verdict, now = workspace.store, _standing(workspace, task, task.measured), task
     order = Order(subject=subject(workspace, task, files), files=files, afresh=afresh)
     if refusal := lineage.refusal(workspace, task, task.changes):
         verdict = _verify(workspace, task, msgspec.structs.replace(order, refusal=refusal), progress)
-    elif afresh or not verdict or verdict.subject != order.subject:
-        carried = {} if afresh else carry.carriable(store, task, files)
-        verdict = _verify(workspace, task, msgspec.structs.replace(order, without=tuple(carried)), progress)
-        if task.contract.takes_checks:
-            verdict = shortfall.with_losses(task, verdict, context.contributors(task, store.load))
-        verdict = carry.joined(store, task, verdict, carried)
-        # What comes next may be broken off, and must not be a way to have this measured again.
-        if reviews.gates(task) if verdict.verdict == "pass" else _parts(workspace, task, verdict):
-            now = store.append(task.id, HARNESS, Measured(verdict))
-    if not refusal and (parts := _parts(workspace, task, verdict)):
-        look = partial(_verify, workspace, progress=progress)
-        verdict = shortfall.Search(workspace, task, verdict, parts, look, progress).explained()
-    if verdict.verdict == "pass" and reviews.gates(task):
-        from inferforge.loop.review import reviewed
-
-        judged = Judged(reviewed(workspace, msgspec.structs.replace(now, commits=task.commits), verdict, progress))
     else:
-        judged = Judged(reviews.with_review(task, verdict, None))
+        verdict = _with_its_cause(workspace, task, order, progress)
+    judged = Judged(_with_its_review(workspace, task, verdict, progress))
     # Work may have gone on meanwhile. It stays in the worktree; the candidate is what was measured.
-    task = store.update(
+    task = workspace.store.update(
         task.id, HARNESS, lambda now: [*[Snapshotted(task.commits)] * (now.commits != task.commits), judged]
     )
     publish(workspace, task)
     return task
 
 
-def _parts(workspace: Workspace, task: Task, verdict: Verdict) -> list[Task]:
-    return shortfall.parts_of(workspace.store, task) if verdict.verdict == "fail" else []
+def _with_its_cause(workspace: Workspace, task: Task, order: Order, progress: Progress) -> Verdict:
+    """The measurement, or the one that was kept; and if a merge fails, which of its imports are at fault."""
+    kept = None if order.afresh else _standing(workspace, task, task.measured, order.subject)
+    verdict = kept or _with_carried(workspace, task, order, progress)
+    parts = shortfall.parts_of(workspace.store, task) if verdict.verdict == "fail" else []
+    # What comes next may be broken off, and must not be a way to have this measured again.
+    if not kept and (parts or _needs_review(task, verdict)):
+        workspace.store.append(task.id, HARNESS, Measured(verdict))
+    look = partial(_verify, workspace, progress=progress)
+    return shortfall.Search(workspace, task, verdict, parts, look, progress).explained() if parts else verdict
+
+
+def _with_carried(workspace: Workspace, task: Task, order: Order, progress: Progress) -> Verdict:
+    """Measure each check that no import has passed already."""
+    store = workspace.store
+    carried = {} if order.afresh else carry.carriable(store, task, order.files)
+    verdict = _verify(workspace, task, msgspec.structs.replace(order, without=tuple(carried)), progress)
+    if task.contract.takes_checks:
+        verdict = shortfall.with_losses(task, verdict, context.contributors(task, store.load))
+    return carry.joined(store, task, verdict, carried)
+
+
+def _needs_review(task: Task, verdict: Verdict) -> bool:
+    return verdict.verdict == "pass" and bool(reviews.gates(task))
+
+
+def _with_its_review(workspace: Workspace, task: Task, verdict: Verdict, progress: Progress) -> Verdict:
+    if not _needs_review(task, verdict):
+        return reviews.with_review(task, verdict, None)
+    from inferforge.loop.review import reviewed
+
+    now = workspace.store.load(task.id)
+    return reviewed(workspace, msgspec.structs.replace(now, commits=task.commits), verdict, progress)
 
 
 def close_block(task: Task) -> list[AnyEvent]:
