@@ -35,6 +35,11 @@ def launch(
     return LocalLauncher(workspace.own_runs).start(f"{name}-{os.urandom(4).hex()}", spec)
 
 
+def loops_of(workspace: Workspace, task_id: str) -> list[Run]:
+    """The Task's detached drivers, ended or not."""
+    return LocalLauncher(workspace.own_runs).runs(f"loop-{task_id}")
+
+
 class Turn(msgspec.Struct, frozen=True):
     """A label: what the Task was given, and where it stood."""
 

@@ -7,21 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from inferforge.delivery.scheduler_loops import launch
+from inferforge.delivery.scheduler_loops import launch, loops_of
 from inferforge.errors import ForgeError
 from inferforge.launch import sandbox
-from inferforge.launch.base import Run, nap
-from inferforge.launch.local import LocalLauncher
+from inferforge.launch.base import nap
 from inferforge.loop import purse
 from inferforge.loop.advance import advance
 from inferforge.loop.blocks import is_worked
-from inferforge.loop.driver import Follower, driving, is_driven, next_step
+from inferforge.loop.driver import Follower, driving, next_step
 from inferforge.loop.executor import Executor, choose
-from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
-from inferforge.records.files import locked
-from inferforge.tasks.events import Moved
-from inferforge.tasks.life import HARNESS, goal_met
+from inferforge.ops.rollout import follow, set_going
+from inferforge.tasks.life import goal_met
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 
 NOTIFY_SECONDS = 30
@@ -43,7 +40,7 @@ def run(caller: Caller, task_id: str, agent: str | None = None, *, wait: bool = 
     while True:
         if not wait or task.state != "waiting" or task.waits_for in ("repair", *NO_PERSON) or task.launched:
             if task.is_rollout and not here and (task.decisions or task.rollout.course or task.state == "waiting"):
-                task = _follow(caller, set_going(caller, task.id))
+                task = follow(caller, set_going(caller, task.id))
             else:
                 with driving(caller.workspace, task.id):
                     task = _drive(caller, task.id, agent, _notify)
@@ -52,43 +49,6 @@ def run(caller: Caller, task_id: str, agent: str | None = None, *, wait: bool = 
         if not wait or task.state != "waiting":
             return task
         task = _outwait(caller, task.id, "waiting")
-
-
-@operation("person")
-def set_going(caller: Caller, task_id: str) -> Task:
-    """Give a Release a detached driver, unless it has one or waits for a person's word."""
-    with locked(caller.store.lock("drivers") / task_id):
-        again = Moved("running", "trying again")
-        task = caller.store.update(task_id, HARNESS, lambda now: [again] * (now.waits_for == "repair"))
-        since = (datetime.now(UTC) - caller.store.records(task_id)[-1].at).total_seconds()
-        is_coming = any(loop.age <= since and not loop.ending() for loop in _loops(caller, task_id))
-        if task.state == "running" and not (is_coming or is_driven(caller.workspace, task_id)):
-            launch(caller.workspace, f"loop-{task_id}", ["run", task_id, "--here"], {"tasks": task_id}, revives=True)
-    if task.state == "running":
-        way_back = "" if task.rollout.back else f" To take it back: iforge rollback {task.contract.service}"
-        caller.progress.step(f"Task {task.id} runs in the background, and goes on if you leave.{way_back}")
-    return task
-
-
-def _loops(caller: Caller, task_id: str) -> list[Run]:
-    return LocalLauncher(caller.workspace.own_runs).runs(f"loop-{task_id}")
-
-
-def _follow(caller: Caller, task: Task) -> Task:
-    """Tell of each step, until the Release has stopped and its driver has let go of it."""
-    follower, progress, told = Follower(caller.workspace, task.id), caller.progress, len(task.blocks) - bool(task.block)
-    while task.state == "running" or is_driven(caller.workspace, task.id):
-        progress.status(task.block.sub_target if task.block else f"looking at {task.contract.service}")
-        nap(10)
-        is_alone = not is_driven(caller.workspace, task.id) and all(loop.ending() for loop in _loops(caller, task.id))
-        task = caller.store.load(task.id) if is_alone else follower.look() or task
-        for block in task.blocks[told : len(task.blocks) - bool(task.block)]:
-            progress.step(f"{block.sub_target}: {block.handoff}")
-            told += 1
-        if is_alone and task.state == "running":
-            hint = unwatched(task) if task.rollout.course else f"Nothing was changed. Go on: iforge run {task.id}"
-            raise ForgeError(f"the driver of Task {task.id} has ended: see iforge logs {task.id}.", hint)
-    return task
 
 
 def _executor(caller: Caller, task: Task, agent: str | None) -> Executor | None:
@@ -189,7 +149,7 @@ def run_detached(caller: Caller, tasks: list[Task], agent: str | None) -> None:
     for task in tasks:
         with driving(caller.workspace, task.id):
             _executor(caller, task, agent)
-            for waiting in _loops(caller, task.id):
+            for waiting in loops_of(caller.workspace, task.id):
                 waiting.stop()
     for task in tasks:
         words = ["run", task.id, "--wait", *["--here"] * task.is_rollout, *(["--agent", agent] if agent else [])]
