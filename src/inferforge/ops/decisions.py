@@ -29,9 +29,9 @@ def decide(caller: Caller, request: str, approved: bool, reason: str = "") -> "T
             return plans.approve(caller, task.id, reason) if approved else plans.deny(caller, task.id, reason)
     task = steer.decide(caller, task.id, approved, reason)
     if task.is_rollout and approved:
-        from inferforge.ops import running
+        from inferforge.ops import rollout
 
-        running.set_going(caller, task.id)
+        rollout.set_going(caller, task.id)
     return task
 
 
