@@ -61,6 +61,14 @@ def importers(store: Store, task_id: str) -> list[Task]:
     return [store.load(each) for each in store.query(lambda index: index.importers(task_id))]
 
 
+def waiting_in_vain(store: Store, source: Task) -> Iterator[tuple[Task, Edge]]:
+    """Each importer of a closed Task that has not started and did not ask for just this ending, with its edge."""
+    for task in importers(store, source.id):
+        edge = next(each for each in task.edges if each.kind == "handoff" and each.source == source.id)
+        if task.is_to_start and source.state not in edge.also:
+            yield task, edge
+
+
 def followers(store: Store, task_id: str) -> list[Task]:
     """The Tasks that were made to take its place. A Control edge that was drawn by hand makes none."""
     named = (each for each in store.query(lambda index: index.followers(task_id)) if edges.kind_of(each) == "task")

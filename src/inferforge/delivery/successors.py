@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from inferforge.delivery.following import pass_on
-from inferforge.delivery.linking import changing, check_link, followers, importers
+from inferforge.delivery.linking import changing, check_link, followers, waiting_in_vain
 from inferforge.errors import ForgeError
 from inferforge.graph.constraints import constrained
 from inferforge.loop.driver import checkpoint, let_go, take_snapshot
@@ -13,7 +13,7 @@ from inferforge.progress import Progress
 from inferforge.store.constraints import constraints
 from inferforge.store.store import Store, new_id
 from inferforge.tasks.contract import Contract
-from inferforge.tasks.events import AnyEvent, Closed, Edge, Linked, Moved, Unlinked
+from inferforge.tasks.events import AnyEvent, Closed, Linked, Moved, Unlinked
 from inferforge.tasks.life import MOVES, Actor, allow
 from inferforge.tasks.state import UNFINISHED, Task, frozen_edges
 from inferforge.workspace.root import Workspace
@@ -83,13 +83,11 @@ def _links(
 
 def redirect(store: Store, actor: Actor, old: Task, successor: str, reason: str, progress: Progress) -> None:
     """Each Task that has not started imports the successor instead, unless it asked for just this ending."""
-    for task in importers(store, old.id):
-        edge = next(each for each in task.edges if each.ends == Edge(old.id, task.id, "handoff").ends)
-        if task.is_to_start and old.state not in edge.also:
-            why = f"Task {successor} follows {old.id}{': ' * bool(reason)}{reason}"
-            try:
-                check_link(store, new := replace(edge, source=successor))
-                store.append(task.id, actor, Unlinked(edge, why), Linked(new, why))
-                progress.step(f"Task {task.id} now imports {successor}")
-            except ForgeError as error:
-                progress.step(f"warning: Task {task.id} still imports {old.id}: {error}")
+    for task, edge in waiting_in_vain(store, old):
+        why = f"Task {successor} follows {old.id}{': ' * bool(reason)}{reason}"
+        try:
+            check_link(store, new := replace(edge, source=successor))
+            store.append(task.id, actor, Unlinked(edge, why), Linked(new, why))
+            progress.step(f"Task {task.id} now imports {successor}")
+        except ForgeError as error:
+            progress.step(f"warning: Task {task.id} still imports {old.id}: {error}")

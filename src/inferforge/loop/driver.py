@@ -8,7 +8,7 @@ from inferforge.errors import ForgeError, Waiting
 from inferforge.progress import Progress
 from inferforge.records.files import is_locked, locked
 from inferforge.tasks.contract import ANY
-from inferforge.tasks.events import Moved, Opened, Routing, Snapshotted
+from inferforge.tasks.events import Closed, Moved, Opened, Routing, Snapshotted
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 from inferforge.workspace import code
@@ -73,6 +73,11 @@ def ensure_block(workspace: Workspace, task: Task, sub_target: str) -> Task:
     """Work happens in a Loop Block. If none is open, the harness opens one, which the next verdict closes."""
     block = Opened(sub_target, "Verification gives a verdict", BY_HARNESS)
     return workspace.store.update(task.id, HARNESS, lambda now: [] if now.block else [block])
+
+
+def ending(task: Task, move: Moved) -> list[Closed | Moved]:
+    """No block stays open in a Task that has ended."""
+    return [Closed(move.reason), move] if task.block else [move]
 
 
 def next_step(task: Task) -> str:

@@ -1,15 +1,15 @@
 """Steering a Task, and ending it. tasks/life.py holds the rules on when each step is allowed."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
-from inferforge.delivery import linking
+from inferforge.delivery import dropping
 from inferforge.delivery.following import pass_on
-from inferforge.errors import BadInput, ForgeError
-from inferforge.loop.driver import checkpoint, let_go, take_snapshot, wake
+from inferforge.errors import BadInput
+from inferforge.loop.driver import checkpoint, ending, let_go, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
-from inferforge.progress import Progress
 from inferforge.tasks.events import (
     AnyEvent,
     Clarified,
@@ -22,30 +22,33 @@ from inferforge.tasks.events import (
     Routing,
     Told,
 )
-from inferforge.tasks.life import ANYONE, MOVES
+from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import UNFINISHED, Task
 
 MAX_MESSAGE = 2000
 
 
-def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]], *, commit: bool = True) -> Task:
-    if caller.store.trips.away(task_id := caller.store.resolve(task_id)):
-        from inferforge.ops import away
+def _update_away(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
+    from inferforge.ops import away
 
-        return away.steer(caller, task_id, decide)
+    return away.steer(caller, task_id, decide)
+
+
+def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
+    if caller.store.trips.away(task_id := caller.store.resolve(task_id)):
+        return _update_away(caller, task_id, decide)
     before, task = caller.store.load(task_id), caller.store.update(task_id, caller.actor, decide)
     let_go(caller.workspace, before, task, caller.progress)
     if task.state not in (*UNFINISHED, "verified"):
-        if commit:
-            checkpoint(caller.workspace, task, caller.progress)
+        checkpoint(caller.workspace, task, caller.progress)
         pass_on(caller.store, caller.actor, task, caller.progress)
     return task
 
 
-def _end(caller: Caller, task_id: str, move: Moved, *, commit: bool = True) -> Task:
+def _end(caller: Caller, task_id: str, move: Moved) -> Task:
     if not caller.store.trips.away((before := caller.store.load(task_id)).id):
         take_snapshot(caller.workspace, before)
-    return _update(caller, task_id, lambda task: [Closed(move.reason), move] if task.block else [move], commit=commit)
+    return _update(caller, task_id, partial(ending, move=move))
 
 
 @operation("person")
@@ -120,30 +123,8 @@ def abandon(caller: Caller, task_id: str, reason: str) -> Task:
 
 @operation("person")
 def drop(caller: Caller, task_id: str, reason: str) -> list[Task]:
-    """Abandon the Task unless it is closed, and each that waits for it in vain. Returns those that changed.
-
-    An Integration that has other imports only loses this one.
-    """
-    store, first, changed = caller.store, caller.store.load(task_id), dict[str, Task]()
-    if first.state == "delivered":
-        raise ForgeError(f"Task {first.id} is delivered.", "Unlink what should not import it.", rule="T7")
-    quiet, queued = Caller(caller.actor, caller.cwd, Progress()), {first.id}
-    for task in (queue := [first]):
-        why = reason if task is first else f"it needs Task {first.id}, which was dropped: {reason}"
-        if (task := store.load(task.id)).state in MOVES["abandoned"].states:
-            changed[task.id] = task = _end(quiet, task.id, Moved("abandoned", why), commit=False)
-        for each in linking.importers(store, task.id):
-            edge = next(edge for edge in each.edges if edge.kind == "handoff" and edge.source == task.id)
-            if each.is_to_start and task.state not in edge.also:
-                if each.contract.type == "integration" and each.imports[1:]:
-                    changed[each.id] = linking.unlink(
-                        store, caller.actor, edge, f"Task {task.id} was dropped: {reason}"
-                    )
-                elif each.id not in queued:
-                    queued.add(each.id)
-                    queue.append(each)
-    checkpoint(caller.workspace, store.load(first.id), caller.progress)  # once: a commit looks at every Task
-    return list(changed.values())
+    task, away = caller.store.load(task_id), partial(_update_away, caller)
+    return dropping.drop(caller.workspace, caller.actor, task, reason, caller.progress, away)
 
 
 @operation("person", "agent", own=True)
