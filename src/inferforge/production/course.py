@@ -55,18 +55,7 @@ def of_release(workspace: Workspace, task_id: str, name: str, evaluation: Task) 
         steps = tuple(
             Step(percent, _command(workspace, task_id, name, "canary", new, percent)) for percent in _percents(service)
         )
-        back = _command(workspace, task_id, name, "rollback", now, 0)
-        course = Course(
-            service=name,
-            replaces=now.number,
-            point=new.point,
-            commits=new.commits,
-            rollback=back,
-            timeout=seconds(service.timeout, ("timeout",)),
-            steps=steps,
-            watch=_watch(service),
-            scripts=_scripts(workspace, steps[0].command, back),
-        )
+        course = _course(workspace, task_id, name, now, new, steps)
     check_follows(evaluation, name, history, lambda repo, old, later: vault(repo).is_ancestor(old, later))
     title = f"release Evaluation {evaluation.id} to {name}, as revision {new.number} in place of {now.number}"
     notes = _cautions(service, course, now, evaluation)
@@ -77,21 +66,31 @@ def of_rollback(workspace: Workspace, task_id: str, name: str) -> Proposal:
     service, history = revisions.declared(workspace, name), revisions.history(workspace, name)
     now, old = history[-1], earlier(name, history)
     with revisions.blaming(workspace, name):
-        back = _command(workspace, task_id, name, "rollback", old, 0)
-        course = Course(
-            service=name,
-            replaces=now.number,
-            point=old.point,
-            commits=old.commits,
-            rollback=back,
-            timeout=seconds(service.timeout, ("timeout",)),
-            restores=old.number,
-            scripts=_scripts(workspace, back),
-        )
+        course = _course(workspace, task_id, name, now, old)
     lines = [f"roll {name} back from revision {now.number} to revision {old.number}", *_lines(course, now)]
     if now.restores and not placeholders(service.rollback or ""):
         lines.append("Note: the last change was a rollback too, and the command is not told where to go.")
     return Proposal(course, now, "\n".join(lines))
+
+
+def _course(
+    workspace: Workspace, task_id: str, name: str, now: Revision, to: Revision, steps: tuple[Step, ...] = ()
+) -> Course:
+    """With no steps it is a rollback: its way back leads to `to`, and nothing is watched."""
+    service = revisions.declared(workspace, name)
+    back = _command(workspace, task_id, name, "rollback", now if steps else to, 0)
+    return Course(
+        service=name,
+        replaces=now.number,
+        point=to.point,
+        commits=to.commits,
+        rollback=back,
+        timeout=seconds(service.timeout, ("timeout",)),
+        steps=steps,
+        watch=_watch(service) if steps else None,
+        restores=None if steps else to.number,
+        scripts=_scripts(workspace, *(step.command for step in steps[:1]), back),
+    )
 
 
 def _percents(service: Service) -> Sequence[float]:
