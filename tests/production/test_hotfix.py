@@ -89,6 +89,20 @@ def test_a_fault_makes_no_task(oncall, text, message):
     assert not oncall.ids()
 
 
+def test_after_a_release_the_file_says_which_commit_production_runs_of_a_repo_that_was_not_in_it(oncall):
+    upstream = new_repo(oncall.root.parent / "up", {"speed": "1\n", "check.sh": CHECK})
+    deployed = git(upstream, "rev-parse", "HEAD")
+    commit(upstream, {"unreleased": "work\n"})
+    oncall.forge("repo", "add", "engine", upstream)
+    with pytest.raises(BadInput, match=r"Say it in forge\.yaml"):
+        from_file(oncall, FILE)
+    revise(oncall, replace(revisions.current(oncall.person.workspace, "chat"), number=2))
+    with pytest.raises(BadInput, match="Hotfix's file") as refused:
+        from_file(oncall, FILE)
+    advised = refused.value.hint.partition(": ")[2].replace("COMMIT", deployed)
+    assert [task.contract.context.base for task in from_file(oncall, FILE + advised)[:3]] == [{"engine": deployed}] * 3
+
+
 def test_only_a_person_makes_one(oncall):
     with pytest.raises(ForgeError, match="a person's decision"):
         hotfix.make(oncall.agent(diagnosis := diagnosis_of(oncall)), diagnosis, WISH)

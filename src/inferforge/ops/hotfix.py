@@ -130,6 +130,8 @@ def _code(caller: Caller, service: str, document: Document, now: Revision) -> Co
         for name in [*map(str, repos), *(top for top in tops if top in caller.workspace.repos.all())]:
             if name not in now.commits | base:
                 hint = f"Say it in forge.yaml, under services.{service}: base: {{{name}: COMMIT}}"
+                if now.number > 1:  # the service's own `base` is no longer read
+                    hint = f"Say it in the Hotfix's file: context: {{base: {{{name}: COMMIT}}}}"
                 raise BadInput(f"it is not known which commit of {name} production runs.", hint, rule="R5")
     base = now.commits | base
     data["context"] = context | {"point": plain(now.point), "repos": list(base), "base": base}
