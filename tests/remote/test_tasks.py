@@ -238,9 +238,12 @@ def test_a_tasks_deployment_spends_its_gpu_hours_and_ends_with_it(fleet):
     fleet.add("gpu1")
     fleet.on_gpus()
     task_id = fleet.task(SWEEP)
+    fleet("deploy", task_id)  # before it has started, so no block is there to hold the record
+    fleet("stop", task_id)
+    early = fleet.json("task", "show", task_id)["spent"]["gpu_hours"]
     fleet("exec", task_id, "--gpus", 2, "--", "true")
     spent = fleet.json("task", "show", task_id)["spent"]["gpu_hours"]
     fleet("deploy", task_id)
     fleet("task", "abandon", task_id, "--reason", "Enough.")
-    assert fleet.json("task", "show", task_id)["spent"]["gpu_hours"] > spent > 0
-    assert not fleet.claims() and not is_alive(fleet.noted("launch")[0]["pid"])
+    assert fleet.json("task", "show", task_id)["spent"]["gpu_hours"] > spent > early > 0
+    assert not fleet.claims() and not is_alive(fleet.noted("launch")[-1]["pid"])

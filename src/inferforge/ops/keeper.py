@@ -93,7 +93,7 @@ class _Charged(abroad.Visit):
         self._store, self._task = workspace.store, task
 
     def left(self, gpu_hours: float) -> None:
-        if self._task.started and self.site:
+        if self._task.clock and self.site:  # what stands in for a Point file has no records
             command, blob = f"iforge deploy {self._task.id}", self._store.journal.blobs.put(b"")
             done = Executed(command, ".", self._task.commits, None, 0, blob, self.site.name, gpu_hours)
             self._store.append(self._task.id, HARNESS, done)

@@ -78,6 +78,7 @@ class Task(msgspec.Struct, kw_only=True):
     commits: Commits = {}  # the last snapshot
     reproductions: list[Verdict] = []
     replays: dict[str, dict[str, float]] = {}  # what each has spent
+    early_gpu_hours: float = 0.0  # of deployments that ended before its first block
     summary: str = ""
     blocks: list[Block] = []
     confirmations: int = 0
@@ -189,7 +190,7 @@ class Task(msgspec.Struct, kw_only=True):
         own = {
             "blocks": len(self.blocks),
             "hours": sum(each.seconds for kind in (runs, verdicts, commands) for each in kind) / 3600,
-            "gpu_hours": sum(each.gpu_hours for kind in (verdicts, self.executions) for each in kind),
+            "gpu_hours": sum(each.gpu_hours for each in (*verdicts, *self.executions)) + self.early_gpu_hours,
             "usd": sum(run.usage.usd or 0 for run in runs),
             "tokens": sum(run.usage.input_tokens + run.usage.output_tokens for run in runs),
         }
@@ -289,6 +290,8 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.commits = event.commits
         case events.Executed() if task.blocks:
             task.blocks[-1].executions.append(event)
+        case events.Executed():
+            task.early_gpu_hours += event.gpu_hours
         case events.Reproduced():
             task.reproductions.append(event.verdict)
             _restore(task, event.verdict, at)
