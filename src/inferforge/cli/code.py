@@ -74,15 +74,17 @@ def reproduce(task_id: str, cached: bool) -> Result:
 
 @command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--caches", is_flag=True, help="Delete every build and JIT cache, and not only the stale ones.")
+@click.option("--caches", is_flag=True, help="Delete every build, JIT and lm-eval cache, and not only the stale ones.")
+@click.option("--traces", is_flag=True, help="Also delete these Tasks' traces; with no ID, those of no Task too.")
 @click.option("--node", metavar="NAME", help="Delete this workspace's commits, builds and caches from that Node.")
-def clean(ids: tuple[str, ...], caches: bool, node: str | None) -> Result:
+def clean(ids: tuple[str, ...], caches: bool, traces: bool, node: str | None) -> Result:
     """Free the disk of finished Tasks, or of these. No commit or edit is lost."""
     from inferforge.ops import clean as operations
 
-    if node and (ids or caches):
+    if node and (ids or caches or traces):
         raise click.UsageError("Give --node by itself.")
-    done = operations.clean_node(caller(), node) if node else operations.clean(caller(), ids, caches=caches)
+    person = caller()
+    done = operations.clean_node(person, node) if node else operations.clean(person, ids, caches=caches, traces=traces)
     rows = [
         [each.what, f"kept: {terminal.one_line(each.kept)}" if each.kept else f"{each.bytes / 1e6:,.1f} MB"]
         for each in done

@@ -1,4 +1,4 @@
-"""Freeing the disk. Nothing goes that cannot be made again from the records."""
+"""Freeing the disk. Nothing goes that cannot be made again from the records, but for traces, if that is asked for."""
 
 import os
 import time
@@ -13,8 +13,9 @@ from inferforge.errors import ForgeError
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.driver import driving, take_snapshot
 from inferforge.ops.caller import Caller, operation
+from inferforge.ops.profile import IN_TASK, TRACES
 from inferforge.ops.servers import deployments
-from inferforge.records.files import locked
+from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import code
 from inferforge.workspace.builds import use_lock
@@ -31,7 +32,7 @@ class Cleaned(NamedTuple):
 
 
 @operation("person")
-def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool) -> list[Cleaned]:
+def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool, traces: bool = False) -> list[Cleaned]:
     """Put away the Tasks in `ids`, or every finished one; and, with no ids, delete stale builds, or all `caches`."""
     workspace, store = caller.workspace, caller.store
     tasks = [store.load(task_id) for task_id in ids]
@@ -40,9 +41,15 @@ def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool) -> list[Cleaned
         rows = store.query(lambda index: index.rows())
         tasks = [store.load(row.id) for row in rows if row.id in present and row.state not in (*UNFINISHED, "damaged")]
     deployed = bool(deployments(caller))
-    done = [_clean_task(workspace, task, deployed=deployed) for task in tasks]
+    done = [_clean_task(workspace, task, deployed=deployed, traces=traces) for task in tasks]
     if caches or not ids:
         done += _clean_caches(workspace, 0 if caches else STALE_DAYS * 86400, deployed=deployed)
+    if not ids:
+        own = workspace.scratch / TRACES
+        if traces:
+            done.append(Cleaned("traces", _delete(own)))
+        elif size := sum(map(_size, [own, *(workspace.task_folder(task.id) / IN_TASK for task in tasks)])):
+            done.append(Cleaned("traces", kept=f"{size / 1e6:,.1f} MB that no record holds: iforge clean --traces"))
     return [each for each in done if each.bytes or each.kept]
 
 
@@ -72,7 +79,7 @@ def _delete_likenesses(root: Path) -> int:
     return sum(_delete(path) for path in list(root.parent.glob("*")) if path.name.partition("+")[0] == root.name)
 
 
-def _clean_task(workspace: Workspace, task: Task, *, deployed: bool) -> Cleaned:
+def _clean_task(workspace: Workspace, task: Task, *, deployed: bool, traces: bool) -> Cleaned:
     what, runs = f"Task {task.id}", workspace.task_runs(task.id)
     try:
         with driving(workspace, task.id):
@@ -88,21 +95,30 @@ def _clean_task(workspace: Workspace, task: Task, *, deployed: bool) -> Cleaned:
             staged = [
                 path for path in workspace.staging.glob(f"{task.id}*") if not (deployed and "-deploy-" in path.name)
             ]
-            return Cleaned(what, freed + sum(map(_delete, [runs, *staged])))
+            traced = [workspace.task_folder(task.id) / IN_TASK] * traces
+            return Cleaned(what, freed + sum(map(_delete, [runs, *staged, *traced])))
     except ForgeError as error:
         return Cleaned(what, kept=error.message)
 
 
 def _clean_caches(workspace: Workspace, age: float, *, deployed: bool) -> Iterator[Cleaned]:
-    for folder in sorted(path for path in workspace.builds.glob("*") if path.is_dir()):
+    def delete_build(folder: Path) -> int:
+        if deployed or any(run.ending() is None for run in LocalLauncher(folder).runs()):
+            raise BlockingIOError
+        (folder / "done").unlink(missing_ok=True)  # so that half a build is never taken for a whole one
+        return _delete(folder)
+
+    def empty(folder: Path) -> int:
+        """The folder stays: a sandbox that is running hides it, and would not hide a new one."""
+        return sum(map(_delete, list(folder.iterdir())))
+
+    caches = dict.fromkeys(sorted(workspace.builds.glob("*")), delete_build) | {cache_folder() / "answers": empty}
+    for folder in filter(Path.is_dir, caches):
         what = f"cache {folder.name}"
         try:
             with locked(use_lock(folder), wait=False):
                 if time.time() - use_lock(folder).stat().st_mtime >= age:
-                    if deployed or any(run.ending() is None for run in LocalLauncher(folder).runs()):
-                        raise BlockingIOError
-                    (folder / "done").unlink(missing_ok=True)  # so that half a build is never taken for a whole one
-                    yield Cleaned(what, _delete(folder))
+                    yield Cleaned(what, caches[folder](folder))
         except BlockingIOError:
             yield from [Cleaned(what, kept="it may be in use")] * (not age)
 
@@ -114,7 +130,12 @@ def _working_in(folders: list[Path]) -> Iterator[int]:
                 yield process.pid
 
 
+def _size(folder: Path) -> int:
+    found = () if folder.is_symlink() else os.walk(folder)
+    return sum(Path(top, name).lstat().st_size for top, _, names in found for name in names)
+
+
 def _delete(folder: Path) -> int:
-    size = sum(Path(top, name).lstat().st_size for top, _, names in os.walk(folder) for name in names)
+    size = _size(folder)
     remove(folder)
     return size

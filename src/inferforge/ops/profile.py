@@ -35,6 +35,7 @@ from inferforge.workspace.fence import Fence
 from inferforge.workspace.root import locate
 
 POINT_SUFFIXES = (".yaml", ".yml")
+TRACES = "traces"  # in the workspace's scratch folder, for those of no Task
 IN_TASK = "_traces"  # no repo can have this name, so no snapshot holds a trace
 
 
@@ -62,7 +63,7 @@ def capture(
             notes = tracer(caller, name, task, ask, traffic_of(task.baseline, task.baseline, how, dataset), None)(spool)
         workspace = locate(caller.cwd)
         is_ours = workspace and not caller.cwd.is_relative_to(workspace.scratch)
-        out = out or _unused(workspace.scratch / "traces" if workspace and is_ours else caller.cwd / IN_TASK, name)
+        out = out or _unused(workspace.scratch / TRACES if workspace and is_ours else caller.cwd / IN_TASK, name)
         out.mkdir(parents=True, exist_ok=True)
         (out / ".gitignore").write_text("*\n")
         for file in spool.glob("*.json.gz"):

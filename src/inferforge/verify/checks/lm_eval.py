@@ -30,6 +30,7 @@ from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check, Setting
 from inferforge.verify.checks.lm_samples import read_samples
 from inferforge.verify.sample import ArmName, Pair, Sample, Stop
+from inferforge.workspace.builds import in_use
 from inferforge.workspace.fence import SCORER, scorer_folders
 
 _INSTALLED = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['lm_eval', 'aiohttp', 'tenacity'])))"
@@ -99,6 +100,10 @@ class LmEvalCheck(Check):
         return name
 
     def _evaluate(self, args: dict[str, Any], api_key: str | None, progress: Progress) -> Sample:
+        with in_use(scorer_folders()[0]):
+            return self._score(args, api_key, progress)
+
+    def _score(self, args: dict[str, Any], api_key: str | None, progress: Progress) -> Sample:
         spec, (private, datasets) = self.spec, scorer_folders()
         out = Path(tempfile.mkdtemp(prefix="run-", dir=private))
         fixed = {"tasks": ",".join(spec.tasks), "limit": spec.limit, "include_path": spec.include_path}
