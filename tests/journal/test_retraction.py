@@ -3,8 +3,10 @@ from msgspec.structs import replace
 from support.evaluated import evaluated
 from support.remembered import Past
 
+from inferforge.delivery import linking
 from inferforge.delivery.readiness import ready
 from inferforge.errors import BadInput, ForgeError
+from inferforge.graph.release import check_releasable
 from inferforge.journal import books, tools
 from inferforge.journal.retraction import flags_beside_tasks
 from inferforge.loop.advance import advance
@@ -12,6 +14,7 @@ from inferforge.loop.driver import wake
 from inferforge.ops import deliverable, graph_views, journal_notes, release, running, steer, work
 from inferforge.progress import Progress
 from inferforge.tasks import events
+from inferforge.tasks.events import Edge
 from inferforge.tasks.life import HARNESS
 
 BENCH = {"verification": {"b": {"kind": "command", "run": "sh bench.sh"}}}
@@ -133,6 +136,35 @@ def test_a_rejection_rests_on_every_verdict_and_a_carried_check_on_its_source(pa
     past.retract(source)
     states = {each: past.store.load(each).state for each in past.flagged()}
     assert states == {rejected: "rejected", source: "running", carrier: "running"}
+
+
+def test_a_merge_does_not_rest_on_a_rejection_that_it_imports_but_on_what_that_started_from(past):
+    def merged(key, kind, *imports):
+        task = past.make(key, kind, imports, context={"point": past.forge.point()}, **BENCH)
+        edge = Edge(rejected, task, "handoff", ("rejected",))
+        linking.link(past.store, past.person.actor, edge, "optional")
+        return past.judge(task)
+
+    base, passed = past.judge(past.make("base")), past.judge(past.make("passed"))
+    rejected = past.judge(past.make("rejected", imports=[base]), "fail")
+    integration, reader = merged("i", "integration", passed), merged("reader", "research")
+    evaluation = past.judge(past.make("e", "evaluation", [integration], **BENCH))
+    steer.accept(past.person, evaluation)
+    past.retract(rejected)
+    assert past.flagged() == {rejected, reader}
+    check_releasable(past.store.load(evaluation), past.store.load, [])
+    past.retract(base)
+    assert past.flagged() == {base, rejected, reader, integration, evaluation}
+
+
+def test_a_merge_stays_flagged_if_the_pass_that_it_took_is_retracted_and_then_rejected(past):
+    source = past.judge(past.make())
+    integration = past.judge(past.make("i", "integration", [source], **BENCH))
+    past.retract(source)
+    past.judge(source, "fail")
+    assert past.flagged() == {integration}
+    past.retract(source)
+    assert past.flagged() == {source, integration}
 
 
 def test_a_citation_by_the_start_of_an_id_holds_when_a_later_task_starts_alike(past):

@@ -6,7 +6,7 @@ from inferforge.errors import ForgeError, Waiting
 from inferforge.graph.constraints import Constrained
 from inferforge.graph.edges import reach
 from inferforge.tasks.life import goal_met
-from inferforge.tasks.state import Task
+from inferforge.tasks.state import ENDINGS, Task
 
 Load = Callable[[str], Task]
 
@@ -53,7 +53,8 @@ def check_releasable(evaluation: Task, load: Load, constraints: Iterable[Constra
     """Raise unless its candidate may go to production. Waiting means that only a person's acceptance is missing."""
     name = f"Evaluation {evaluation.id}"
     for each_task in (*reversed(upstream(evaluation, load)), evaluation):
-        check_unflagged(each_task, "nothing may be released that rests on")
+        if each_task.state not in ENDINGS:  # what rests on a rejection or a Handoff has a flag of its own
+            check_unflagged(each_task, "nothing may be released that rests on")
     if not (evaluation.is_verified and goal_met(evaluation)):
         raise ForgeError(f"{name} has not passed: it is {evaluation.state}.", rule="R5")
     if all(check.kind in ("review", "citations") for check in evaluation.contract.verification.values()):

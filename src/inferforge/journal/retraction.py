@@ -39,6 +39,13 @@ def shaken(source: Task, since: datetime | None) -> list[Flag]:
     return [*source.flags, *(each.flag for each in later if not is_restored)]
 
 
+def _taken(task: Task, source: Task) -> list[Flag]:
+    """A merge has none of the work of an import that ended short of a pass, but it has what that started from."""
+    is_left_out = task.judges_its_imports and source.state in ENDINGS
+    of_its_ending = [each.flag for each in source.raised if is_left_out and each.result == source.result]
+    return [flag for flag in shaken(source, task.started_at) if flag.via or flag not in of_its_ending]
+
+
 def _of_last_verdict(task: Task, then: datetime | None) -> list[Flag]:
     """A Task may be cited for a verdict that does not decide it."""
     number = sum(not then or at <= then for at in task.judged_at)
@@ -156,7 +163,7 @@ class Ground:
         passed_on = {
             _flag(flag, f"it imports Task {each.task}", each.task): None
             for each in (task.imports if task.started else ())
-            for flag in shaken(self.load(each.task), task.started_at)
+            for flag in _taken(task, self.load(each.task))
         }
         if passed_on.keys() != {flag for flag in task.flags if flag.via}:
             yield Flagged(tuple(passed_on))
