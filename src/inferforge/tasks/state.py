@@ -190,7 +190,8 @@ class Task(msgspec.Struct, kw_only=True):
         own = {
             "blocks": len(self.blocks),
             "hours": sum(each.seconds for kind in (runs, verdicts, commands) for each in kind) / 3600,
-            "gpu_hours": sum(each.gpu_hours for each in (*verdicts, *self.executions)) + self.early_gpu_hours,
+            "gpu_hours": sum(each.gpu_hours for kind in (verdicts, self.executions) for each in kind)
+            + self.early_gpu_hours,
             "usd": sum(run.usage.usd or 0 for run in runs),
             "tokens": sum(run.usage.input_tokens + run.usage.output_tokens for run in runs),
         }
