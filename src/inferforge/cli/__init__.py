@@ -23,6 +23,7 @@ _SECTIONS = {
         "init": "start",
         "doctor": "start",
         "status": "start",
+        "ui": "web",
     },
     "Points": {
         "point": "point",
@@ -40,6 +41,7 @@ _SECTIONS = {
         "sync": "sync",
         "shell": "agent",
         "verify": "work",
+        "report": "web",
         "block": "work",
         "approve": "work",
         "deny": "work",

@@ -68,12 +68,7 @@ def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
     result: Verdict = found["result"]
     yield from (style(one_line(found["title"]), "bold"), f"{found['id']}  {style(found['state'])}")
     yield from _section("Summary", [found["summary"]] if found["summary"] else [])
-    before, after = (result.commits.get(arm, {}) for arm in ("baseline", "candidate"))
-    commits = [
-        [name, before.get(name, "–"), "" if commit == before.get(name) else f"→ {commit}"]
-        for name, commit in after.items()
-    ]
-    yield from _section("Commits" + (f", on the branch {found['branch']}" if found["branch"] else ""), table(commits))
+    yield from _section("Commits" + f", on the branch {found['branch']}" * bool(found["branch"]), words.commits(found))
     yield from _section("Versions", words.versions(found))
     yield from _section("Commands", [*words.commands(found), *map(words.execution, found["commands"])])
     attempts = [f"{each['candidate']}: {each['verdict']}, {each['why']}" for each in found["failed_attempts"]]

@@ -23,6 +23,7 @@ from inferforge.tasks.contract import Commits, Recipe
 from inferforge.tasks.events import Executed
 from inferforge.tasks.life import ANYONE, HARNESS
 from inferforge.tasks.state import UNFINISHED, UNKNOWN, Task
+from inferforge.tasks.verdict import Verdict
 from inferforge.workspace import code
 from inferforge.workspace.root import Workspace
 
@@ -55,13 +56,15 @@ def folder(caller: Caller, task_id: str) -> Path:
 
 
 @operation(*ANYONE)
-def diff(caller: Caller, task_id: str) -> tuple[Task, list[dict[str, Any]], str]:
-    """The Task, each file that its candidate changes, and the patch."""
+def diff(caller: Caller, task_id: str, judged: Verdict | None = None) -> tuple[Task, list[dict[str, Any]], str]:
+    """The Task, each file that its candidate changes, and the patch: as it is now, or as it was `judged`."""
     from inferforge.tasks.globs import matcher
 
     task, files, patches = caller.read(task_id), [], []
     allowed = matcher(task.contract.scope.paths)
-    for name, commit in _present(caller, task).items():
+    then = judged.commits.get("candidate", {}) if judged else None
+    for name, commit in (_present(caller, task) if then is None else task.commits).items():
+        commit = (then or {}).get(name, commit)
         vault, base = caller.workspace.repos.vault(name), task.baseline_commits[name]
         own = vault.changes(task.start[name], commit)
         for path, (old, new) in vault.changes(base, commit).items():

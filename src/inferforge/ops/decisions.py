@@ -3,12 +3,16 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from inferforge.delivery.linking import followers
 from inferforge.errors import ForgeError
+from inferforge.loop.driver import is_driven, next_step
 from inferforge.ops import steer
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.blobs import fingerprint
 from inferforge.tasks.contract import DRAFTS
-from inferforge.tasks.state import Task
+from inferforge.tasks.events import AnyEvent, Moved, Told
+from inferforge.tasks.life import allow
+from inferforge.tasks.state import NO_PERSON, Task
 
 if TYPE_CHECKING:
     from inferforge.ops.plans import Outcome
@@ -43,6 +47,34 @@ def accept(caller: Caller, task_id: str) -> "Task | Outcome":
     from inferforge.ops import plans
 
     return plans.approve(caller, task_id)
+
+
+def choices(caller: Caller, task: Task) -> list[str]:
+    """What the caller can do to the Task now, the likeliest first."""
+    from inferforge.ops import plans
+
+    def may(event: AnyEvent) -> bool:
+        with suppress(ForgeError):
+            allow(task, event, caller.actor)
+            return True
+        return False
+
+    asks = plans.is_offered(task) or (task.waits_for == "approval" and bool(task.request))
+    is_due = task.state == "running" or task.waits_for in ("repair", *NO_PERSON)
+    is_driver = is_due and is_driven(caller.workspace, task.id)
+    is_ours = next_step(task).startswith("iforge run") and not caller.store.trips.away(task.id)
+    found = {
+        "approve": asks,
+        "deny": asks,
+        "accept": not asks and may(Moved("delivered", "")),
+        "resume": task.waits_for == "resume",
+        "run": is_due and is_ours and not is_driver,
+        "continue": task.state == "handed_off" and not followers(caller.store, task.id),
+        "tell": may(Told("")) and not task.is_rollout,
+        "pause": is_driver and may(Moved("waiting", "", "resume")),
+        "abandon": may(Moved("abandoned", "")),
+    }
+    return [name for name, is_possible in found.items() if is_possible]
 
 
 def question(caller: Caller, task: Task) -> str:

@@ -1,7 +1,7 @@
 """Looking at Tasks."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,6 +14,9 @@ from inferforge.ops.caller import Caller, operation
 from inferforge.store.store import row_of
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
+
+if TYPE_CHECKING:
+    from inferforge.ops.why import Step
 
 View = dict[str, Any]
 STATUS_ROWS = 30  # of each state
@@ -107,11 +110,30 @@ def evidence(caller: Caller, task_id: str, block: int | None = None) -> Any:
 
 
 @operation("person")
+def stamp(caller: Caller) -> str:
+    """It changes when any Task does."""
+    return caller.store.query(lambda index: index.stamp())
+
+
+@operation("person")
+def counts(caller: Caller) -> dict[str, int]:
+    return caller.store.query(lambda index: index.counts())
+
+
+@operation("person")
+def history(caller: Caller, task_id: str) -> "list[Step]":
+    """Who decided what on a Task."""
+    from inferforge.ops.why import steps_of
+
+    return list(steps_of(caller.store.records(caller.read(task_id).id)))
+
+
+@operation("person")
 def status(caller: Caller, most: int = STATUS_ROWS) -> View:
     """What needs a person now, and what is under way: the `most` recent of each state."""
     caller.look(*caller.store.trips.ids())
     shown = ("damaged", "waiting", "running", "open", "handed_off", "rejected")
-    counts, unaccepted, flagged, rows = caller.store.query(
+    numbers, unaccepted, flagged, rows = caller.store.query(
         lambda index: (
             index.counts(),
             index.count_unaccepted(),
@@ -131,12 +153,12 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
         elif row.state not in ("handed_off", "rejected") or row.updated > since:
             group, item = _placed(caller, caller.store.load(row.id))
             view[group].append(located(caller, item))
-    more = sum(max(0, count - most) for count in (unaccepted, *(counts.get(each, 0) for each in shown[:4])))
+    more = sum(max(0, count - most) for count in (unaccepted, *(numbers.get(each, 0) for each in shown[:4])))
     listed = {item["id"] for group in view.values() for item in group}
     flagged = [row for row in flagged if row.id not in listed and row.state not in ("abandoned", "superseded")]
     view["flagged"] = [brief(caller.store.load(row.id)) for row in flagged[:most]]
     more += len(flagged[most:])
-    return view | {"not_shown": more, "passed_on": counts.get("verified", 0) - unaccepted, "counts": counts}
+    return view | {"not_shown": more, "passed_on": numbers.get("verified", 0) - unaccepted, "counts": numbers}
 
 
 def _hindrance(caller: Caller, task: Task) -> ForgeError | None:

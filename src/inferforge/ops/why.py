@@ -41,7 +41,7 @@ def _subject(caller: Caller, name: str) -> tuple[str, revisions.Revision | None]
     return revision.task, revision
 
 
-def _steps(records: list[Record[AnyEvent]]) -> Iterator[Step]:
+def steps_of(records: list[Record[AnyEvent]]) -> Iterator[Step]:
     asked, reasons = dict[str, str](), set[str]()
 
     def once(reason: str) -> str:
@@ -121,7 +121,7 @@ def why(caller: Caller, name: str) -> dict[str, Any]:
                 "flags": task.flags,
                 "goal": task.contract.goal,
                 "imports": [each.task for each in task.imports],
-                "steps": [step._asdict() for step in _steps(caller.store.records(task.id))],
+                "steps": [step._asdict() for step in steps_of(caller.store.records(task.id))],
             }
             for task in tasks
         ],

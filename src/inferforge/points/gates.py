@@ -76,6 +76,15 @@ def spelt(text: str) -> str:
     return expr
 
 
+def threshold(expr: str, unit: str) -> tuple[float, str] | None:
+    """A Gate's limit as its Findings count it (in percent or points, or else in `unit`), and as it is written."""
+    if not ((term := _TERM.match(expr)) and (limit := _LIMIT.fullmatch(expr, term.end()))):
+        return None
+    is_relative = limit["sign"] and limit["unit"].lower() in ("%", "pt")
+    size = 1 if is_relative else Metric(unit).units.get(limit["unit"].lower(), 1)
+    return float(limit["sign"] + limit["number"]) * size, limit[0]
+
+
 def parse_gate(text: str, checks: Mapping[str, Measures]) -> Gate:
     """Parse `text` against the checks at hand. The check's name may be left out where only one has the metric."""
     term = _TERM.match(expr := _tidy(text))

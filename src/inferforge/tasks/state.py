@@ -47,6 +47,22 @@ class Block(msgspec.Struct):
     def target(self) -> SubTarget:
         return SubTarget(self.sub_target, self.exit_condition, self.difficulty, self.context_load)
 
+    @property
+    def spent(self) -> dict[str, float]:
+        """An agent's hours include those of its commands."""
+        return _spent(self.runs, [*self.verdicts, *self.looks], self.executions, timed=not self.runs)
+
+
+def _spent(
+    runs: list[events.Worked], verdicts: list[Verdict], commands: list[events.Executed], *, timed: bool = True
+) -> dict[str, float]:
+    return {
+        "hours": sum(each.seconds for kind in (runs, verdicts, commands * timed) for each in kind) / 3600,
+        "gpu_hours": sum(each.gpu_hours for kind in (verdicts, commands) for each in kind),
+        "usd": sum(run.usage.usd or 0 for run in runs),
+        "tokens": sum(run.usage.input_tokens + run.usage.output_tokens for run in runs),
+    }
+
 
 class Raised(NamedTuple):
     at: datetime
@@ -184,19 +200,10 @@ class Task(msgspec.Struct, kw_only=True):
     @property
     def spent(self) -> dict[str, float]:
         """How much of each budget is used. Hours are those of work, so waiting costs nothing."""
-        runs = [run for block in self.blocks for run in block.runs] + [review.run for review in self.reviews]
-        verdicts = self.verdicts + [look for block in self.blocks for look in block.looks]
-        commands = [record for block in self.blocks if not block.runs for record in block.executions]
-        own = {
-            "blocks": len(self.blocks),
-            "hours": sum(each.seconds for kind in (runs, verdicts, commands) for each in kind) / 3600,
-            "gpu_hours": sum(each.gpu_hours for kind in (verdicts, self.executions) for each in kind)
-            + self.early_gpu_hours,
-            "usd": sum(run.usage.usd or 0 for run in runs),
-            "tokens": sum(run.usage.input_tokens + run.usage.output_tokens for run in runs),
-        }
-        paid = ("gpu_hours", "usd", "tokens")  # a replay's hours are within a verdict's
-        return own | {name: own[name] + sum(each[name] for each in self.replays.values()) for name in paid}
+        parts = [block.spent for block in self.blocks] + [_spent([review.run for review in self.reviews], [], [])]
+        parts += [each | {"hours": 0} for each in self.replays.values()]  # a replay's hours are within a verdict's
+        whole = {name: sum(each[name] for each in parts) for name in ("hours", "gpu_hours", "usd", "tokens")}
+        return {"blocks": len(self.blocks), **whole, "gpu_hours": whole["gpu_hours"] + self.early_gpu_hours}
 
     def left(self, name: str) -> float:
         """How much of one budget is left."""

@@ -82,6 +82,14 @@ def flag_lines(task: Task) -> Iterator[str]:
             yield "Its reproduction came out otherwise, so this stays. Redo the work in a new Task."
 
 
+def commits(deliverable: dict[str, Any]) -> list[str]:
+    before, after = (deliverable["result"].commits.get(arm, {}) for arm in ("baseline", "candidate"))
+    return [
+        f"{name}: {before.get(name, '–')}" + f" → {commit}" * (commit != before.get(name))
+        for name, commit in after.items()
+    ]
+
+
 def versions(deliverable: dict[str, Any]) -> list[str]:
     result, machine, launches = deliverable["result"], deliverable["machine"], deliverable["launches"].values()
     found = [f"infer-forge {result.tool}", machine["platform"], *machine["gpus"]]

@@ -1,0 +1,60 @@
+"""What a person is asked about one Task, with the evidence for it."""
+
+from typing import NamedTuple
+
+from inferforge.errors import ForgeError
+from inferforge.ops import decisions, exhibits, plans
+from inferforge.ops.caller import Caller
+from inferforge.ops.exhibits import Document
+from inferforge.tasks import reviews
+from inferforge.tasks.state import Task
+from inferforge.tasks.verdict import Verdict
+
+_ASKS = {
+    "approval": "Approve or deny",
+    "answer": "Answer its question",
+    "repair": "Needs a repair",
+    "resume": "Paused",
+    "verified": "Accept the result",
+    "open": "Cannot start",
+}
+
+
+class Case(NamedTuple):
+    task: Task
+    ask: str
+    choices: list[str]
+    seen: str  # a decision is taken only if this still holds
+    judged: Task  # whose verdict it is: a Release rests on its Evaluation's
+    verdict: Verdict | None
+    documents: list[Document]
+    drafts: plans.Preview | ForgeError | None
+
+
+def latest(task: Task) -> Verdict | None:
+    """The one that awaits its review, or else the last."""
+    if task.measured and task.waits_for == "approval" and task.request and task.request.action.startswith("review"):
+        return reviews.with_review(task, task.measured, None)
+    return next(reversed(task.verdicts), None)
+
+
+def case_of(caller: Caller, task: Task) -> Case:
+    seen, choices = decisions.question(caller, task), decisions.choices(caller, task)  # before the drafts are read
+    ask, drafts = _ASKS.get(task.waits_for or task.state, "Stopped"), None
+    if plans.is_offered(task):
+        ask, drafts = "Approve the plan", _drafts(caller, task)
+        choices = [each for each in choices if each != "approve" or not isinstance(drafts, ForgeError)]
+    judged = task
+    if task.is_rollout:
+        imported = (caller.read(each.task) for each in task.imports)
+        judged = next((each for each in imported if each.contract.type == "evaluation"), task)
+    verdict = latest(judged)
+    documents = exhibits.documents(caller, verdict) if verdict else []
+    return Case(task, ask, choices, seen, judged, verdict, documents, drafts)
+
+
+def _drafts(caller: Caller, plan: Task) -> plans.Preview | ForgeError:
+    try:
+        return plans.preview(caller, plan.id)
+    except ForgeError as error:
+        return error

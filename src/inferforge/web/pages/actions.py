@@ -1,0 +1,44 @@
+"""What the buttons do."""
+
+from collections.abc import Callable
+
+from starlette.responses import JSONResponse, Response
+
+from inferforge.errors import BadInput, suggest
+from inferforge.ops import decisions, define, proposals, running, steer
+from inferforge.ops.caller import Caller
+from inferforge.ops.plans import Outcome
+from inferforge.tasks.state import Task
+from inferforge.web.visit import Notes, Visit
+
+# Each takes the caller, an id and the words that were typed; and has a word for when it is done.
+_ACTIONS: dict[str, tuple[Callable[[Caller, str, str], object], str]] = {
+    "approve": (lambda caller, name, text: decisions.decide(caller, name, True, text), "Approved"),
+    "deny": (lambda caller, name, text: decisions.decide(caller, name, False, text), "Denied"),
+    "accept": (lambda caller, name, _: decisions.accept(caller, name), "Accepted"),
+    "abandon": (lambda caller, name, text: steer.abandon(caller, name, text or "abandoned by a person"), "Abandoned"),
+    "tell": (steer.tell, "Told"),
+    "pause": (steer.pause, "Paused"),
+    "resume": (lambda caller, name, _: steer.resume(caller, name), "Resumed"),
+    "run": (lambda caller, name, _: running.run_detached(caller, [caller.read(name)], None), "Started"),
+    "continue": (lambda caller, name, _: define.continue_from(caller, name), "Continued"),
+}
+
+
+def act(visit: Visit) -> Response:
+    caller, action, name = visit.caller, visit.path["action"], visit.path["id"]
+    if action not in _ACTIONS:
+        raise BadInput(f'there is no action "{action}".', suggest(action, _ACTIONS))
+    if not (text := visit.text("text").replace("\r\n", "\n")) and action in ("deny", "tell"):
+        raise BadInput("the text is empty.", "Write what the agent should know.")
+    if not name.startswith(proposals.PREFIX):  # a proposal never changes
+        decisions.check_seen(caller, name, visit.text("seen"))
+    do, word = _ACTIONS[action]
+    lines = [f"{word} {name}."]
+    if isinstance(result := do(caller, name, text), Outcome):
+        lines.append(f"Its {len(result.tasks)} Tasks are made. To run them: iforge graph run --detach")
+    elif isinstance(result, Task) and result.id != name:
+        lines.append(f"Task {result.id} takes its place. To run it: iforge run {result.id} --detach")
+    elif isinstance(caller.progress, Notes):
+        lines += caller.progress.lines
+    return JSONResponse({"message": " ".join(lines)})

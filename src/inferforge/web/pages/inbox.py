@@ -1,0 +1,37 @@
+"""The Inbox: what needs a decision, with the evidence beside the button."""
+
+from starlette.responses import PlainTextResponse, Response
+
+from inferforge.errors import ForgeError
+from inferforge.ops import proposals, views
+from inferforge.web.case import case_of
+from inferforge.web.visit import Visit
+
+ROWS, MAX_ROWS = 12, 500  # of each state
+
+
+def inbox(visit: Visit) -> Response:
+    caller, rows = visit.caller, visit.number("rows", ROWS, MAX_ROWS) or ROWS
+    status, pending = views.status(caller, rows), proposals.pending(caller)
+    cases = [
+        (item, None if item["state"] == "damaged" else case_of(caller, caller.read(item["id"])))
+        for item in status["needs_you"]
+    ]
+    return visit.page(
+        "inbox.html",
+        status=status,
+        cases=cases,
+        proposals=[proposals.show(caller, each["id"]) for each in pending[:rows]],
+        not_shown=status["not_shown"] + len(pending[rows:]),
+        more_rows=min(4 * rows, MAX_ROWS) if rows < MAX_ROWS else None,
+    )
+
+
+def pulse(visit: Visit) -> Response:
+    return PlainTextResponse(views.stamp(visit.caller))
+
+
+def missing(visit: Visit) -> Response:
+    response = visit.page("error.html", error=ForgeError("there is no such page.", "Choose one above."))
+    response.status_code = 404
+    return response
