@@ -2,19 +2,20 @@
 
 import base64
 import os
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from inferforge.engines.machine import free_port
 from inferforge.engines.preview import preview
 from inferforge.errors import ForgeError
-from inferforge.launch import wire
+from inferforge.launch import job, wire
 from inferforge.launch.base import Run, Spec, nap
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop import abroad
@@ -46,9 +47,9 @@ while data := server.recv(65536):
 def start(workspace: Workspace, run_id: str, name: str, task: Task, ask: Ask, port: int | None) -> Run:
     assert task.candidate
     port, launches = port or free_port(), dict(preview(task.candidate))
-    call, _ = wire.pack(keep, workspace.root, task, ask, port, workspace.own_runs / run_id)
+    call, _ = wire.pack(keep, workspace.root, task, ask, port, folder := workspace.own_runs / run_id)
     spec = Spec(
-        argv=[sys.executable, "-P", "-c", f"import {__name__} as keeper; keeper.main()"],
+        argv=[sys.executable, "-P", "-c", f"import {job.__name__} as job; job.main()", str(folder)],
         cwd=str(workspace.root),
         env={"PYTHONUNBUFFERED": "1"},
         stdin=base64.b64encode(wire.encode(call)).decode(),
@@ -73,17 +74,11 @@ def wait_ready(workspace: Workspace, run: Run, progress: Progress) -> dict[str, 
         nap(10 * (time.monotonic() - began))
 
 
-class _Logged(Progress):
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._status = folder, ""
+class _Logged(job.Driver):
+    """Its steps go to its log, among the server's lines."""
 
     def step(self, text: str) -> None:
         print(text)
-
-    def status(self, text: str) -> None:
-        if text != self._status:
-            (self._folder / "status").write_bytes(text.encode(errors="replace"))
-            self._status = text
 
 
 class _Charged(abroad.Visit):
@@ -102,20 +97,21 @@ class _Charged(abroad.Visit):
 def keep(root: Path, task: Task, ask: Ask, port: int, folder: Path) -> None:
     visit = _Charged(workspace := Workspace(root), task)
 
-    def ready(address: str, far_port: int, view: dict[str, Any]) -> None:
+    def ready(listener: socket.socket, address: str, far_port: int, view: dict[str, Any]) -> None:
         assert visit.site
         argv = visit.site.door.argv(visit.stations[0].python, "-ISc", _PIPE, address, str(far_port))
         threading.Thread(target=_forward, args=(listener, argv), daemon=True).start()
         write_whole(folder / "outcome", wire.encode(wire.outcome_of(lambda: view)))
 
     def work() -> None:
-        handlers = {"ready": ready, "output": sys.stdout.write}
-        abroad.work(workspace, task, ask, _Logged(folder), node_jobs.serve, handlers=handlers, visit=visit)
+        with socket.create_server(("127.0.0.1", port)) as listener:
+            handlers: dict[str, Callable[..., object]] = {"ready": partial(ready, listener), "output": sys.stdout.write}
+            abroad.work(workspace, task, ask, _Logged(folder), node_jobs.serve, handlers=handlers, visit=visit)
 
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        outcome = wire.outcome_of(work)
-    write_whole(folder / "outcome", wire.encode(outcome))
-    wire.value_of(outcome, keep)
+    write_whole(folder / "outcome", wire.encode(outcome := wire.outcome_of(work)))
+    if isinstance(outcome, wire.Raised):
+        print(outcome.message)
+    os._exit(1)  # a deployment that ends by itself has failed
 
 
 def _forward(listener: socket.socket, argv: list[str]) -> None:
@@ -123,11 +119,3 @@ def _forward(listener: socket.socket, argv: list[str]) -> None:
         with listener.accept()[0] as connection:
             ends = connection.fileno()
             subprocess.Popen(argv, cwd="/", stdin=ends, stdout=ends, stderr=subprocess.DEVNULL)
-
-
-def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    outcome = wire.carry_out(wire.decode(base64.b64decode(sys.stdin.buffer.read()), wire.Call), Progress())
-    if isinstance(outcome, wire.Raised):
-        print(outcome.message)
-    os._exit(1)
