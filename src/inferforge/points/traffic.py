@@ -6,7 +6,7 @@ from math import ceil, prod
 from typing import Any
 
 from inferforge.errors import BadInput, KeyPath
-from inferforge.points.schema import Grid, Scenario
+from inferforge.points.schema import Grid, Point, Scenario
 
 AXES = (
     "input_len",
@@ -63,6 +63,14 @@ def cells(scenario: Scenario) -> dict[str, tuple[Axes, Grid]]:
 def default_requests(concurrency: int | None, rate: float | None) -> int:
     """Four for each stream, or thirty seconds of arrivals."""
     return max(16, ceil(30 * min(rate, 1e9)) if rate and rate > 0 else 4 * (concurrency or 1))
+
+
+def load_of(axes: Axes, grid: Grid, point: Point, rivals: Iterable[Point]) -> tuple[int, int | None, float | None]:
+    """A cell's requests, concurrency and rate. It has as many requests as the widest of `rivals` needs."""
+    per_rank, rate = int(axes.get("concurrency_per_rank", 0)), float(axes.get("rate", 0)) or None
+    concurrency = int(axes.get("concurrency", per_rank * point.ranks)) or None
+    widest = per_rank * max(each.ranks for each in rivals) or concurrency
+    return grid.requests or default_requests(widest, rate), concurrency, rate
 
 
 def with_defaults(typed: dict[str, Any], *, has_dataset: bool) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import msgspec
 
 from inferforge.points.gates import Gate
 from inferforge.points.schema import Point
-from inferforge.points.traffic import cells, default_requests
+from inferforge.points.traffic import cells, load_of
 from inferforge.points.units import seconds, show_duration
 from inferforge.tasks import acceptance
 from inferforge.tasks.contract import AnyCheck, Contract, Serving, Stability
@@ -114,10 +114,9 @@ def _guess(spec: AnyCheck, points: list[Point]) -> float:
         return CHECK_SECONDS
     total = 0.0
     for axes, grid in cells(points[0].scenario).values():
-        rate = float(axes.get("rate", 0)) or None
-        width = int(axes.get("concurrency", int(axes.get("concurrency_per_rank", 0)) * points[0].ranks))
-        requests, reply = grid.requests or default_requests(width, rate), 1 + int(axes["output_len"]) * TOKEN_SECONDS
-        total += requests / rate + reply if rate else ceil(requests / width) * reply
+        requests, width, rate = load_of(axes, grid, points[0], points)
+        reply = 1 + int(axes["output_len"]) * TOKEN_SECONDS
+        total += requests / rate + reply if rate else ceil(requests / (width or 1)) * reply
     return total
 
 

@@ -12,7 +12,7 @@ from inferforge.load.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
 from inferforge.load.workload import Workload
 from inferforge.points.metrics import SERVING, THROUGHPUTS
 from inferforge.points.schema import Grid, Point
-from inferforge.points.traffic import Axes, cells, default_requests
+from inferforge.points.traffic import Axes, cells, load_of
 from inferforge.progress import Labelled, Progress
 from inferforge.tasks.contract import CheckSpec
 from inferforge.verify.arms import Arm
@@ -36,14 +36,12 @@ def tokenizer_of(point: Point, root: Path) -> Tokenizer | None:
 def workload_of(
     point: Point, rivals: Sequence[Point], axes: Axes, grid: Grid, prompts: tuple[str, ...], seed: int, *, first: bool
 ) -> Workload:
-    """One cell of the Point's traffic, with as many requests as the widest of `rivals` needs."""
-    per_rank, rate = int(axes.get("concurrency_per_rank", 0)), float(axes.get("rate", 0)) or None
-    concurrency = int(axes.get("concurrency", per_rank * point.ranks)) or None
-    widest = per_rank * max(each.ranks for each in rivals) or concurrency
+    """One cell of the Point's traffic."""
+    requests, concurrency, rate = load_of(axes, grid, point, rivals)
     return Workload(
         input_len=int(axes.get("input_len", 0)) or None,
         output_len=int(axes["output_len"]),
-        requests=grid.requests or default_requests(widest, rate),
+        requests=requests,
         concurrency=concurrency,
         rate=rate,
         cache_reuse=float(axes.get("cache_reuse", 0)),
