@@ -80,7 +80,7 @@ class _Finder:
     @cached_property
     def _tools(self) -> list[str]:
         """Those that it runs, or only names."""
-        from inferforge.verify.verification import tool_version
+        from inferforge.verify.evidence import tool_version
 
         task, contract = self._task, self._task.contract
         commands = [*tools.commands(task), *(each.command for each in task.executions)]

@@ -13,9 +13,9 @@ from inferforge.tasks.contract import Command
 from inferforge.tasks.life import goal_met
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
+from inferforge.verify.evidence import tool_version
 from inferforge.verify.groups import groups_of
 from inferforge.verify.sameness import demands, identity
-from inferforge.verify.verification import tool_version
 
 
 class Passed(NamedTuple):

@@ -30,9 +30,9 @@ from inferforge.tasks.events import (
 from inferforge.tasks.life import HARNESS, check_granted, goal_met
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
+from inferforge.verify.evidence import tool_version
 from inferforge.verify.groups import less
 from inferforge.verify.sample import Depth
-from inferforge.verify.verification import tool_version
 from inferforge.workspace.code import publish
 from inferforge.workspace.root import Workspace
 

@@ -21,9 +21,10 @@ from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Verdict
 from inferforge.verify.checks.base import Setting
 from inferforge.verify.code import Code
+from inferforge.verify.evidence import tool_version
 from inferforge.verify.ledger import STALE, Ledger
 from inferforge.verify.sample import ArmName, Depth
-from inferforge.verify.verification import Verification, tool_version
+from inferforge.verify.verification import Verification
 from inferforge.workspace.checkout import remove
 from inferforge.workspace.fence import Fence, fence_of
 from inferforge.workspace.root import Workspace

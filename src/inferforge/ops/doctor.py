@@ -13,7 +13,7 @@ from inferforge.git import git
 from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.blobs import fingerprint
-from inferforge.verify.verification import tool_version
+from inferforge.verify.evidence import tool_version
 from inferforge.workspace.root import Workspace, locate
 
 LOW_DISK = 1 << 30

@@ -1,38 +1,30 @@
 """One Verification, from a Contract and a candidate to a Verdict and its evidence."""
 
-import os
-import platform
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import cache
-from pathlib import Path
 from random import Random
 from typing import Any
 
 import msgspec
 
-from inferforge import __version__
 from inferforge.engines.devices import confined_to
-from inferforge.engines.machine import exclusive_use, gpu_names
-from inferforge.engines.preview import check_deployable, launched
+from inferforge.engines.machine import exclusive_use
 from inferforge.engines.server import Server
-from inferforge.engines.shortcuts import faked
-from inferforge.guard.secrets import is_secret_name, redact
 from inferforge.load.endpoint import Endpoint
-from inferforge.points.dimensions import Changes, apply_changes, show_changes
+from inferforge.points.dimensions import Changes, apply_changes
 from inferforge.points.gates import Gate
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
-from inferforge.records.blobs import digest, fingerprint
+from inferforge.records.blobs import fingerprint
 from inferforge.tasks import acceptance
-from inferforge.tasks.contract import Command, Contract, Kernel
-from inferforge.tasks.globs import matcher
-from inferforge.tasks.scope import outside_scope
+from inferforge.tasks.contract import Contract, Kernel
 from inferforge.tasks.verdict import Finding, Outcome, Verdict, worst
+from inferforge.verify.admission import check_launches, check_scope
 from inferforge.verify.arms import Arms, GivenArms, LaunchedArms
 from inferforge.verify.checks.base import Setting, make_check
+from inferforge.verify.evidence import evidence, tool_version
 from inferforge.verify.groups import groups_of, less
 from inferforge.verify.judge import Ruling, unjudged
 from inferforge.verify.ledger import Confirmation, Ledger
@@ -45,15 +37,6 @@ _SHALLOW = {
     "quick": "This was a quick look, which is no attempt and never makes a pass.",
 }
 MAX_PATHS = 200
-_RELEVANT_ENV = ("SGLANG_", "SGL_", "VLLM_", "CUDA_", "NCCL_", "OMP_", "TORCH", "PYTORCH_", "TRITON_")
-
-
-@cache
-def tool_version() -> str:
-    """The release, and a hash of the code that measures and judges (V3)."""
-    package = Path(__file__).parent.parent
-    files = sorted(path for part in ("engines", "load", "verify") for path in (package / part).rglob("*.py"))
-    return f"{__version__}+{digest(b''.join(path.read_bytes() for path in files))[:8]}"
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -86,8 +69,10 @@ class Verification(msgspec.Struct, kw_only=True):
         try:
             if self.refusal:
                 raise Stop("fail", self.refusal)
-            self._check_scope()
-            self._check_launches(groups)
+            check_scope(self.contract, self.baseline, self.imported, self.changes, self.setting)
+            for points, names in groups:
+                if self._needs_servers(names) and not self.given:
+                    self._notes += check_launches(points, self.changes, self.setting)
             if self.depth != "full" and (code := self.setting.code):
                 with ExitStack() as stack:
                     stack.callback(code.release)
@@ -98,42 +83,10 @@ class Verification(msgspec.Struct, kw_only=True):
             stop = error
         except Settled:
             pass
-        return self._verdict(gates, stop), self._evidence()
-
-    def _check_scope(self) -> None:
-        if self.baseline:
-            start, candidate = (apply_changes(self.baseline, changes) for changes in (self.imported, self.changes))
-            if reasons := outside_scope(self.contract, start, candidate):
-                raise Stop("invalid", " ".join(reasons))
-        if self.setting.code:
-            self.setting.code.check_scope()
-        for name, spec in self.contract.verification.items():
-            is_own = matcher((spec.files or ()) if isinstance(spec, Command) and not spec.repo else ())
-            for path in (self.setting.root / path for path in self.contract.files if is_own(path)):
-                frozen = self.contract.files[str(path.relative_to(self.setting.root))]
-                if not path.is_file() or digest(path.read_bytes()) != frozen:
-                    hint = f"Restore it from journal/blobs/{frozen[:2]}/{frozen}.gz, or supersede the Task."
-                    raise Stop("invalid", f"{path}, a file of the check {name}, has changed. {hint}", by="baseline")
+        return self._verdict(gates, stop), evidence(self.contract, self.setting, self._trials)
 
     def _needs_servers(self, names: list[str]) -> bool:
         return any(self.contract.verification[name].needs_server for name in names)
-
-    def _check_launches(self, groups: list[tuple[list[Point], list[str]]]) -> None:
-        for points, names in groups:
-            if self._needs_servers(names) and not self.given:
-                for arm, point in zip(ARMS, points, strict=True):
-                    rooms = [host.room for host in self.setting.hosts(arm, point)] if self.setting.hosts else None
-                    check_deployable(point, rooms, in_image=bool(rooms))
-                self._check_fakes(*map(faked, points))
-                before, after = map(launched, points)
-                if self.changes and before == after and not (self.setting.code and self.setting.code.changed_paths):
-                    hint = "Change the flag or the weights that bring it about, too."
-                    raise Stop("invalid", f"{show_changes(self.changes)} changes nothing that is launched. {hint}")
-
-    def _check_fakes(self, baseline: list[str], candidate: list[str]) -> None:
-        if own := [setting for setting in candidate if setting not in baseline]:
-            raise Stop("invalid", f"The candidate does not do the baseline's work: {'; '.join(own)}.")
-        self._notes += [f"In both arms, {setting}: no figure here is that of real serving." for setting in candidate]
 
     def _try(self, points: list[Point], names: list[str], gates: list[Gate]) -> None:
         setting = msgspec.structs.replace(
@@ -252,31 +205,6 @@ class Verification(msgspec.Struct, kw_only=True):
             seconds=round(self._worked, 3),
             gpu_hours=self._gpu_seconds / 3600,
         )
-
-    def _evidence(self) -> dict[str, Any]:
-        inherited = {
-            k: redact(v) for k, v in os.environ.items() if k.startswith(_RELEVANT_ENV) and not is_secret_name(k)
-        }
-        return {
-            "tool": tool_version(),
-            "machine": {
-                "platform": platform.platform(),
-                "cpus": os.cpu_count(),
-                "gpus": gpu_names(),
-                "env": inherited,
-            },
-            "datasets": self.contract.files,
-            "builds": self.setting.code.builds if self.setting.code else {},
-            "trials": [
-                {
-                    "points": dict(zip(ARMS, points, strict=False)),
-                    "launches": trial.runs.launches,
-                    "runs": list(trial.runs.made.values()),
-                    "controls": trial.controls,
-                }
-                for points, trial in self._trials
-            ],
-        }
 
 
 def _only_compared(check: str, gates: list[Gate]) -> bool:
