@@ -7,9 +7,12 @@ from hypothesis import strategies as st
 
 from inferforge.journal.stats import life_of, stats
 from inferforge.records.log import Record
+from inferforge.tasks.contract import Contract
 from inferforge.tasks.events import Created, Moved
+from inferforge.tasks.state import fold
 
 START, HOUR = datetime(2026, 8, 1, tzinfo=UTC), 3600
+CREATED = Created(Contract(title="T", type="code", goal="Go."), "")
 
 
 def at(hour):
@@ -17,8 +20,9 @@ def at(hour):
 
 
 def life(name, created, *moves):
-    steps = [(created, Created(None, "")), *((hour, Moved(state, "")) for hour, state in moves)]
-    return life_of(name, [Record(1, clock, at(hour), "person", event) for clock, (hour, event) in enumerate(steps)])
+    steps = [(created, CREATED), *((hour, Moved(state, "")) for hour, state in moves)]
+    records = [Record(1, clock, at(hour), "person", event) for clock, (hour, event) in enumerate(steps)]
+    return life_of(name, fold(name, records).moves)
 
 
 def test_overlapping_touching_open_and_invalid_records():

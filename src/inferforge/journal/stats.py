@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferforge.records.log import Record
-from inferforge.tasks.events import AnyEvent, Created, Moved, Started
-from inferforge.tasks.state import UNFINISHED
+from inferforge.tasks.state import Move, archived_at
 
 CAVEAT = "This is no measure of productivity: it says nothing of the size or worth of the work."
 _DROPPED = ("abandoned", "superseded")  # archived, with neither a Deliverable nor a Handoff
@@ -21,8 +19,13 @@ class Life(NamedTuple):
     id: str
     state: str
     created: datetime
-    archived: datetime | None = None  # when it last ceased to be unfinished; being accepted later does not move it
-    active: float = 0.0  # seconds in the state `running`
+    archived: datetime | None
+    moves: Sequence[Move]  # none is before the one that it follows, or after the archive
+
+    @property
+    def active(self) -> float:
+        """Seconds in the state `running`, up to its last move."""
+        return sum((b.at - a.at).total_seconds() for a, b in pairwise(self.moves) if a.state == "running")
 
 
 class Stats(msgspec.Struct, kw_only=True):
@@ -40,31 +43,29 @@ class Stats(msgspec.Struct, kw_only=True):
     note: str = CAVEAT
 
 
-def life_of(task_id: str, records: Sequence[Record[AnyEvent]]) -> Life | None:
-    """None if the records do not begin with its creation."""
-    if not records or not isinstance(records[0].event, Created):
-        return None
-    moves: list[tuple[datetime, str]] = []
-    for record in records:
-        if not moves or isinstance(record.event, Started | Moved):
-            state: str = record.event.to if isinstance(record.event, Moved) else "running" if moves else "open"
-            moves.append((record.at.replace(tzinfo=record.at.tzinfo or UTC).astimezone(UTC), state))
-    (created, _), (_, state) = moves[0], moves[-1]
-    if state in UNFINISHED:
-        return Life(task_id, state, created)
-    archived = moves[1 + max(place for place, (_, each) in enumerate(moves) if each in UNFINISHED)][0]
+def life_of(task_id: str, moves: Sequence[Move]) -> Life:
+    archived = archived_at(moves)
     # A clock that was set back stands still, so no span is negative, or counted twice.
-    times = accumulate((min(at, archived) for at, _ in moves), max)
-    spans = zip(pairwise(times), moves, strict=False)
-    active = sum((end - start).total_seconds() for (start, end), (_, each) in spans if each == "running")
-    return Life(task_id, state, created, archived, active)
+    times = accumulate((min(move.at, archived or move.at) for move in moves), max)
+    steady = [Move(at, move.state, move.waits_for) for at, move in zip(times, moves, strict=True)]
+    return Life(task_id, moves[-1].state, moves[0].at, archived, steady)
+
+
+def in_flight(spans: Iterable[tuple[datetime, datetime]]) -> dict[datetime, int]:
+    """How many of them overlap from each moment on, in the order of time."""
+    steps = Counter[datetime]()
+    for start, end in spans:
+        steps[start] += 1
+        steps[end] -= 1
+    moments = sorted(steps)
+    return dict(zip(moments, accumulate(steps[at] for at in moments), strict=True))
 
 
 def stats(lives: Iterable[Life], damaged: Iterable[str], since: datetime | None, until: datetime | None) -> Stats:
     """An interval, like the window, includes its start and not its end, so two that only touch do not overlap."""
     start, end = since or datetime.min.replace(tzinfo=UTC), until or datetime.max.replace(tzinfo=UTC)
     invalid, still_open = dict.fromkeys(damaged, "its records are damaged"), 0
-    steps, ended = Counter[datetime](), []
+    spans, ended = [], []
     for each in lives:
         if each.archived is None:
             still_open += each.created < end
@@ -72,17 +73,15 @@ def stats(lives: Iterable[Life], damaged: Iterable[str], since: datetime | None,
             if each.archived < end and each.created >= start:
                 invalid[each.id] = "it was archived before it was created"
         elif each.created < end and each.archived >= start:
-            steps[max(each.created, start)] += 1
-            steps[min(each.archived, end)] -= 1
+            spans.append((max(each.created, start), min(each.archived, end)))
             ended += [(each, (each.archived - each.created).total_seconds())] * (each.archived < end)
-    moments = sorted(steps)
-    levels = list(accumulate(steps[at] for at in moments))
-    peak, active = max(levels, default=0), sum(each.active for each, _ in ended)
+    levels = in_flight(spans)
+    peak, active = max(levels.values(), default=0), sum(each.active for each, _ in ended)
     return Stats(
         since=since,
         until=until,
         peak_in_flight=peak,
-        peak_at=moments[levels.index(peak)] if peak else None,
+        peak_at=max(levels, key=levels.__getitem__) if peak else None,
         open=still_open,
         invalid=invalid,
         archived=dict(Counter(each.state for each, _ in ended).most_common()),

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from inferforge.errors import BadInput, ForgeError, suggest
 from inferforge.journal import books
-from inferforge.journal.books import Imported
+from inferforge.journal.books import Imported, Noted
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Record
 from inferforge.store.store import clean, scrub
+from inferforge.tasks.events import Flag
 from inferforge.tasks.life import ANYONE
+from inferforge.tasks.state import fold
 
 if TYPE_CHECKING:
     from inferforge.journal.compare import Comparison, Side
@@ -90,6 +92,18 @@ def _side(caller: Caller, name: str) -> "Side":
     return of_import(record, flagged=record.id in flags_beside_tasks(caller.store))
 
 
+@operation("person")
+def record(caller: Caller, name: str) -> tuple[Record[Noted] | Record[Imported], list[Flag]]:
+    """A note or an imported result, by its whole id, and what it rests on that was retracted."""
+    from inferforge.journal.retraction import flags_beside_tasks
+
+    book = books.imports if name.startswith(books.IMPORT) else books.notes
+    for each in book(caller.store).records():
+        if each.event.id == name:
+            return each, flags_beside_tasks(caller.store).get(name, [])
+    raise BadInput(f'there is no note or imported result "{name[:40]}".', "Search the Journal for it.")
+
+
 @operation(*ANYONE)
 def stats(caller: Caller, since: datetime | None = None, until: datetime | None = None) -> "Stats":
     from inferforge.journal.stats import life_of
@@ -98,8 +112,7 @@ def stats(caller: Caller, since: datetime | None = None, until: datetime | None 
     lives, ids = {}, caller.store.journal.ids()
     for task_id in ids:
         with suppress(ForgeError):
-            if life := life_of(task_id, caller.store.records(task_id)):
-                lives[task_id] = life
+            lives[task_id] = life_of(task_id, fold(task_id, caller.store.records(task_id)).moves)
     return count(lives.values(), [each for each in ids if each not in lives], since, until)
 
 

@@ -1,17 +1,21 @@
 """The SQLite index: a row for each Task and each edge. It holds nothing that the logs do not, and may be deleted."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from inferforge.graph.ready import accepted
 from inferforge.tasks.events import Edge
-from inferforge.tasks.state import UNFINISHED
+from inferforge.tasks.state import UNFINISHED, Move, archived_at
 
-_VERSION = 7  # raise it when the rows change: an index of another version is rebuilt
+_VERSION = 9  # raise it when the rows change: an index of another version is rebuilt
 READY, AWAITING, BLOCKED = range(3)  # every Handoff edge of an open Task is satisfied; one may yet be; one never will
 _STANDING = f"""UPDATE tasks AS t SET standing = (
     SELECT coalesce(max(CASE
@@ -43,7 +47,7 @@ class Row(NamedTuple):
 
 
 _COLUMNS = ", ".join(Row._fields)
-Entry = tuple[Row, list[Edge]]
+Entry = tuple[Row, list[Edge], list[Move]]
 
 
 class Index:
@@ -66,16 +70,20 @@ class Index:
         for statement in (
             "DROP TABLE IF EXISTS tasks",
             "DROP TABLE IF EXISTS edges",
+            "DROP TABLE IF EXISTS lives",
             "DROP TABLE IF EXISTS journal",
             f"CREATE TABLE tasks ({_COLUMNS}, standing, stamp, PRIMARY KEY (id)) WITHOUT ROWID",
             "CREATE INDEX by_update ON tasks (updated)",
             "CREATE INDEX by_standing ON tasks (standing, created) WHERE standing IS NOT NULL",
             f"CREATE INDEX by_turn ON tasks (standing, updated DESC) WHERE standing >= {GATE}",
             "CREATE INDEX by_state ON tasks (state, updated)",
+            "CREATE INDEX by_workstream ON tasks (workstream, updated)",
             "CREATE INDEX by_flag ON tasks (updated) WHERE flagged != ''",
             "CREATE TABLE edges (owner, source, target, kind, also, does,"
             " PRIMARY KEY (owner, kind, source, target, does)) WITHOUT ROWID",
             "CREATE INDEX by_source ON edges (source, kind)",
+            "CREATE TABLE lives (id PRIMARY KEY, began, ended, moves) WITHOUT ROWID",
+            "CREATE INDEX by_end ON lives (ended, began)",
             "CREATE TABLE journal AS SELECT '' AS head, '' AS stamp",
             f"PRAGMA user_version = {_VERSION}",
         ):
@@ -89,8 +97,13 @@ class Index:
         for task_id in ids:
             touched.update(each for (each,) in self._db.execute("SELECT source FROM edges WHERE owner = ?", (task_id,)))
             self._db.execute("DELETE FROM edges WHERE owner = ?", (task_id,))
+            self._db.execute("DELETE FROM lives WHERE id = ?", (task_id,))
             if entry := project(task_id):
-                row, edges = entry
+                row, edges, moves = entry
+                if moves:
+                    ends = sorted([moves[0].at.timestamp(), at.timestamp() if (at := archived_at(moves)) else inf])
+                    life = task_id, *ends, msgspec.json.encode(moves)
+                    self._db.execute("INSERT INTO lives VALUES (?, ?, ?, ?)", life)
                 touched.update(edge.source for edge in edges)
                 self._db.execute(f"REPLACE INTO tasks VALUES ({', '.join('?' * len(row))}, NULL, ?)", (*row, stamp))
                 values = ((task_id, *edge.ends, " ".join(edge.also), edge.does or "") for edge in edges)
@@ -114,12 +127,46 @@ class Index:
         query = f"SELECT {_COLUMNS} FROM tasks {where} ORDER BY updated DESC, id LIMIT ? OFFSET ?"
         return [Row(*row) for row in self._db.execute(query, (*states, limit or -1, skip))]
 
+    def lives(self, since: float, until: float, limit: int, skip: int = 0) -> list[tuple[Row, list[Move]]]:
+        """The Tasks that were in flight within these Unix times: the unfinished, and then the latest archived."""
+        query = f"""SELECT {_COLUMNS}, moves FROM lives CROSS JOIN tasks USING (id)
+            WHERE ended >= ? AND began < ? ORDER BY ended DESC, began DESC, lives.id DESC LIMIT ? OFFSET ?"""
+        found = self._db.execute(query, (since, until, limit, skip))
+        return [(Row(*row), msgspec.json.decode(moves, type=list[Move])) for *row, moves in found]
+
+    def count_lives(self, since: float, until: float) -> int:
+        query = "SELECT count(*) FROM lives WHERE ended >= ? AND began < ?"
+        return int(self._db.execute(query, (since, until)).fetchone()[0])
+
     def flagged(self) -> list[Row]:
         query = f"SELECT {_COLUMNS} FROM tasks WHERE flagged != '' ORDER BY updated DESC"
         return list(map(Row._make, self._db.execute(query)))
 
-    def edges(self) -> list[Edge]:
-        found = self._db.execute("SELECT source, target, kind, also, does FROM edges")
+    def rows_of(self, ids: list[str] | None, workstream: str | None, limit: int = -1) -> list[Row]:
+        """These Tasks, or any, in the workstream, or in any: the most recently changed first."""
+        among = "1" if ids is None else "id IN (SELECT value FROM json_each(:ids))"
+        within = f"{'' if ids is None else '+'}workstream = :workstream" if workstream else "1"
+        query = f"SELECT {_COLUMNS} FROM tasks WHERE {among} AND {within} ORDER BY updated DESC LIMIT :limit"
+        given = {"ids": json.dumps(ids), "workstream": workstream, "limit": limit}
+        return list(map(Row._make, self._db.execute(query, given)))
+
+    def workstreams(self) -> dict[str | None, int]:
+        """How many Tasks each has, the most recently changed first."""
+        query = "SELECT workstream, count(*) FROM tasks GROUP BY workstream ORDER BY max(updated) DESC"
+        return dict(self._db.execute(query))
+
+    def edges(self, owners: list[str] | None = None) -> list[Edge]:
+        if owners is None:
+            return self._edges("")
+        return self._edges("WHERE owner IN (SELECT value FROM json_each(?))", json.dumps(owners))
+
+    def edges_at(self, task_id: str, limit: int = -1) -> list[Edge]:
+        """Its own, and at most `limit` from it to other Tasks."""
+        onward = self._edges("WHERE source = ?1 AND owner != ?1 LIMIT ?2", task_id, limit)
+        return self._edges("WHERE owner = ?", task_id) + onward
+
+    def _edges(self, where: str, *values: object) -> list[Edge]:
+        found = self._db.execute(f"SELECT source, target, kind, also, does FROM edges {where}", values)
         return [Edge(a, b, kind, tuple(also.split()), does or None) for a, b, kind, also, does in found]
 
     def importers(self, task_id: str) -> list[str]:

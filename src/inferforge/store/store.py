@@ -209,7 +209,7 @@ class Store:
         try:
             return _entry(fold(task_id, self.records(task_id))) if self.journal.logs(task_id).is_dir() else None
         except ForgeError as error:
-            return Row(task_id, "", "", "damaged", str(error), None, None, "", ""), []
+            return Row(task_id, "", "", "damaged", str(error), None, None, "", ""), [], []
 
     @property
     def clone(self) -> str:
@@ -234,7 +234,7 @@ def _taken(task: Task, actor: Actor, events: Iterable[AnyEvent]) -> list[bytes]:
 
 
 def _entry(task: Task) -> Entry:
-    return row_of(task), list(edges_of(task))
+    return row_of(task), list(edges_of(task)), task.moves
 
 
 def row_of(task: Task) -> Row:

@@ -1,7 +1,7 @@
 """A Task's state: a pure fold over its records."""
 
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from math import inf
 from typing import Any, NamedTuple
 
@@ -70,6 +70,18 @@ class Raised(NamedTuple):
     result: object  # the Task's, until then
 
 
+class Move(NamedTuple):
+    at: datetime  # UTC
+    state: str
+    waits_for: str | None = None
+
+
+def archived_at(moves: Sequence[Move]) -> datetime | None:
+    """When a Task last ceased to be unfinished (J4); being accepted later does not move it."""
+    last = max(place for place, move in enumerate(moves) if move.state in UNFINISHED)
+    return moves[last + 1].at if moves[last + 1 :] else None
+
+
 class Task(msgspec.Struct, kw_only=True):
     id: str
     contract: Contract
@@ -124,6 +136,7 @@ class Task(msgspec.Struct, kw_only=True):
     voided: list[events.Voided] = []
     doubted: dict[int, Outcome] = {}  # by number, what each voided verdict said that a reproduction may yet restore
     reopened: int = 0  # times that it was verified and is no longer
+    moves: list[Move] = []  # from its creation on
 
     @property
     def result(self) -> object:
@@ -244,6 +257,9 @@ def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = 
                 confirmations=first.confirmations,
                 edges=frozen_edges(task_id, first.contract),
             )
+        if task and isinstance(record.event, events.Created | events.Started | events.Moved):
+            at = record.at.replace(tzinfo=record.at.tzinfo or UTC).astimezone(UTC)
+            task.moves.append(Move(at, task.state, task.waits_for))
     if task is None:
         raise ForgeError(f"the records of Task {task_id} do not begin with its creation.", "Restore them from git.")
     return task
