@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from inferforge.delivery.scheduler_loops import loops_of
 from inferforge.errors import BadInput, ForgeError
 from inferforge.launch import ssh
 from inferforge.launch.base import Ending, Run
@@ -110,7 +111,7 @@ def _leave(caller: Caller, task_id: str, site: Site, agent: str | None) -> Trip:
                 site.call(lodging.prepare, root, clone, agent)
                 if shares := registry.remote and not node.container:
                     site.call(lodging.join_registry, root, registry.remote or "", node)
-            for waiting in LocalLauncher(workspace.own_runs).runs(f"loop-{task_id}"):
+            for waiting in loops_of(workspace, task_id):
                 waiting.stop()
             task = take_snapshot(workspace, task if task.started else wake(workspace, task))
             abroad.end_deployments(workspace, task_id, progress)

@@ -14,7 +14,7 @@ from inferforge.launch.local import LocalLauncher
 from inferforge.loop.driver import driving, take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.profile import IN_TASK, TRACES
-from inferforge.ops.servers import deployments
+from inferforge.ops.servers import deployments, runs_of
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import code
@@ -85,9 +85,7 @@ def _clean_task(workspace: Workspace, task: Task, *, deployed: bool, traces: boo
         with driving(workspace, task.id):
             if pid := next(_working_in([workspace.task_folder(task.id) / name for name in task.commits]), None):
                 return Cleaned(what, kept=f"process {pid} is working in its worktree")
-            if any(
-                run.ending() is None for place in workspace.run_folders(task.id) for run in LocalLauncher(place).runs()
-            ):
+            if any(run.ending() is None for run in runs_of(workspace, task.id)):
                 return Cleaned(what, kept=f"it has processes running: iforge stop {task.id}")
             if task.launched:
                 return Cleaned(what, kept=f"its agent's last run is not recorded yet: iforge run {task.id}")

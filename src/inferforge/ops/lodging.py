@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from inferforge.delivery.scheduler_loops import loops_of
 from inferforge.errors import BadInput, ForgeError
 from inferforge.guard.secrets import REFERENCE, is_secret_name, resolve
 from inferforge.launch import remote, sandbox
 from inferforge.launch.base import Ending
 from inferforge.launch.group import members
-from inferforge.launch.local import LocalLauncher
 from inferforge.launch.node import Node
 from inferforge.loop.away import loose_files
 from inferforge.loop.driver import is_driven, take_snapshot
@@ -133,7 +133,7 @@ def start(root: Path, task_id: str, agent: str | None) -> None:
 
 def sight(root: Path, task_id: str) -> Sight:
     workspace = _caller(root).workspace
-    loops = LocalLauncher(workspace.own_runs).runs(f"loop-{task_id}")
+    loops = loops_of(workspace, task_id)
     log, ending = (loops[-1].tail(LOG_BYTES), loops[-1].ending()) if loops else ("", Ending(None))
     return Sight(not ending or is_driven(workspace, task_id), bool(workspace.store.trips.get(task_id)), log, ending)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ from inferforge.records.blobs import fingerprint
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.contract import Context, Contract
 from inferforge.tasks.state import Task
-from inferforge.workspace.root import locate
+from inferforge.workspace.root import Workspace, locate
 
 if TYPE_CHECKING:
     from inferforge.engines.server import Server
@@ -220,6 +220,11 @@ def dry_run(caller: Caller, target: str, port: int | None = None, nodes: Sequenc
     return [*steps, *described(task.candidate, rooms, addresses)]
 
 
+def runs_of(workspace: Workspace, task_id: str) -> Iterator[Run]:
+    """The Task's agents, commands and servers on this machine, in the order in which to stop them."""
+    return (run for place in workspace.run_folders(task_id) for run in LocalLauncher(place).runs())
+
+
 def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
     """The runs that go by `name`, oldest first, and the Task that it names, if it does."""
     deployed = _deployed(caller)
@@ -244,7 +249,8 @@ def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
 def stop(caller: Caller, name: str | None) -> list[str]:
     """Stop a deployment, or a Task's detached loop and its servers; with no name, all of them."""
     is_person, stopped = caller.actor.role == "person", list[str]()
-    if is_person and locate(caller.cwd) and (not name or (name == GRAPH and name not in _deployed(caller))):
+    has_tasks = is_person and locate(caller.cwd) is not None  # outside a workspace there are only deployments
+    if has_tasks and (not name or (name == GRAPH and name not in _deployed(caller))):
         from inferforge.ops import graph_run
 
         stopped += [GRAPH] * graph_run.stop(caller)  # first, or it would start more
@@ -256,7 +262,7 @@ def stop(caller: Caller, name: str | None) -> list[str]:
         if is_person and not name
         else _runs(caller, name or caller.task or "")
     )
-    if is_person and not name and locate(caller.cwd):
+    if has_tasks and not name:
         for task in under_way(caller.store).values():
             if is_driven(caller.workspace, task.id):
                 caller.progress.step(f"Task {task.id} goes on, as {task.rollout.exposure}")
@@ -264,22 +270,22 @@ def stop(caller: Caller, name: str | None) -> list[str]:
     stopped += [run.labels.get("name") or run.labels["tasks"] for run in runs if has_processes(run)]
     for run in runs:
         _stop(caller, run)
-    if is_person and (task_id or not name) and locate(caller.cwd):
+    if has_tasks and (task_id or not name):
         for away_id in (each for each in caller.store.trips.ids() if task_id in (None, each)):
             from inferforge.ops.away import bring_home
 
             stopped += bring_home(caller, away_id)
     if task_id and is_person:
         with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
-            for run in (run for place in caller.workspace.run_folders(task_id) for run in LocalLauncher(place).runs()):
+            for run in runs_of(caller.workspace, task_id):
                 stopped += [run.id] if run.ending() is None else []
                 run.stop()
-    if is_person and (task_id or not name) and locate(caller.cwd):
+    if has_tasks and (task_id or not name):
         from inferforge.nodes.stay import leave
 
         left = leave(caller.workspace, caller.progress, lambda note: task_id in (None, note.claim.task))
         stopped += [f"{note.purpose} on {', '.join(note.claim.nodes)}" for note in left]
-    for task in under_way(caller.store).values() if is_person and stopped and locate(caller.cwd) else ():
+    for task in under_way(caller.store).values() if has_tasks and stopped else ():
         if not is_driven(caller.workspace, task.id):
             caller.progress.step(f"warning: {unwatched(task)}")
     return stopped
