@@ -14,7 +14,7 @@ from inferforge.tasks import context
 from inferforge.tasks.context import Conflict
 from inferforge.tasks.contract import JUDGES
 from inferforge.tasks.events import Watched
-from inferforge.tasks.state import Task
+from inferforge.tasks.state import ENDINGS, Task
 from inferforge.tasks.verdict import Verdict
 from inferforge.workspace.root import Workspace
 
@@ -90,7 +90,7 @@ def authors(ids: Iterable[str], load: Load) -> list[str]:
     found = []
     for task_id in (queue := list(dict.fromkeys(ids))):
         task = load(task_id)
-        if task.contract.type not in (*JUDGES, "release") and task.state not in ("rejected", "handed_off"):
+        if task.contract.type not in (*JUDGES, "release") and task.state not in ENDINGS:
             found += [task_id] * has_a_change(task)
             queue += [each.task for each in task.imports if each.task not in queue]
     return found

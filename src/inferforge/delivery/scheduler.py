@@ -24,7 +24,7 @@ from inferforge.records.files import locked
 from inferforge.store.index import Index, Row
 from inferforge.tasks.contract import JUDGES
 from inferforge.tasks.life import Actor
-from inferforge.tasks.state import NO_PERSON
+from inferforge.tasks.state import ENDINGS, NO_PERSON
 from inferforge.workspace.root import CONFIG, Workspace
 
 CRASHES = 3  # in a row, after which a Task is left alone like one that stopped with an error
@@ -130,7 +130,7 @@ class Scheduler:
             is_ours = task_id in self.loops.ever or task_id in self.wish.ids
             return is_ours or any(every[each].state == "open" for each in index.importers(task_id))
 
-        ended = (row for row in rows.values() if row.type in _RETURNING and row.state in ("rejected", "handed_off"))
+        ended = (row for row in rows.values() if row.type in _RETURNING and row.state in ENDINGS)
         failed = [row for row in ended if row not in self._weighed and matters(row.id)]
         since = (datetime.now(UTC) - STALL).isoformat()
         stalled = {row.id for row in every.values() if row.state != "open" and row.updated < since}

@@ -18,7 +18,7 @@ from inferforge.store.store import Store
 from inferforge.tasks import acceptance
 from inferforge.tasks.events import Checked
 from inferforge.tasks.life import HARNESS
-from inferforge.tasks.state import Task
+from inferforge.tasks.state import ENDINGS, Task
 from inferforge.tasks.verdict import Finding, Verdict
 from inferforge.verify.sameness import figures, identity
 from inferforge.workspace.root import Workspace
@@ -37,7 +37,7 @@ def parts_of(store: Store, task: Task) -> list[Task]:
         return []
     sources = [store.load(each.task) for each in task.imports]
     parts = [s for s in sources if (s.commits, s.candidate) != (s.origin, s.contract.context.point)]
-    parts = [each for each in parts if each.state not in ("rejected", "handed_off")]
+    parts = [each for each in parts if each.state not in ENDINGS]
     if not (parts and all(each.is_verified and each.verdicts for each in parts)):
         return []
     return parts if parts[1:] else parts_of(store, parts[0])

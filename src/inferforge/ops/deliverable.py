@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from inferforge.delivery.faults import last_verdict
 from inferforge.errors import ForgeError
 from inferforge.loop import goal
 from inferforge.loop.driver import checkpoint, driving, next_step
@@ -22,7 +23,7 @@ def _result(task: Task) -> Verdict:
     """The last verdict that says something about its candidate; but first, one that waits to be restored (V5)."""
     if task.in_doubt:
         return task.verdicts[task.in_doubt[0] - 1]
-    if found := next((verdict for verdict in reversed(task.verdicts) if verdict.verdict != "invalid"), None):
+    if found := last_verdict(task):
         return found
     raise ForgeError(
         f"Task {task.id} has no result yet{': its verdicts are invalid' * bool(task.verdicts)}.",

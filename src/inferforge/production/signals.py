@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from inferforge.lines import flat
 from inferforge.store.book import Book
 from inferforge.store.store import Store, new_id, scrub
 from inferforge.tasks.events import Event
@@ -41,8 +42,8 @@ def book(store: Store, service: str) -> Book[Signal]:
 
 def tidy(text: str, limit: int = MAX_TEXT) -> str:
     """One printable line without secrets. They go before the cut, which could leave half of one."""
-    line: str = scrub(" ".join("".join(c if c.isprintable() else " " for c in text[: limit + 4000]).split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    words = "".join(c if c.isprintable() else " " for c in text[: limit + 4000]).split()
+    return flat(scrub(" ".join(words)), limit)
 
 
 def quoted(text: str) -> str:
