@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import click
 
 from inferforge.cli.common import Result, caller, command
-from inferforge.cli.journal import period
 from inferforge.cli.terminal import one_line, table
 from inferforge.journal.stats import Stats
 from inferforge.ops import journal_results
+from inferforge.ops.journal_search import period
 from inferforge.points.units import show_duration
-
-_SHOWN = 10  # of the invalid records
+from inferforge.wording import stats as words
 
 
 @command()
@@ -24,18 +23,17 @@ def stats(since: str | None, until: str | None) -> Result:
 
 
 def _lines(found: Stats) -> Iterator[str]:
-    lifetime, when = found.median_lifetime_seconds, f", first at {found.peak_at:%F %R}" if found.peak_at else ""
-    states = ", ".join(f"{count:,} {state}" for state, count in found.archived.items())
+    when = f", first at {found.peak_at:%F %R}" if found.peak_at else ""
     spans = {"active": found.active_seconds, "waiting": found.waiting_seconds}
     yield from table(
         [
             ["Tasks in flight", f"{found.peak_in_flight:,} at the peak{when}"],
             ["Completions", f"{found.completions:,}"],
-            ["Archived", states or "none"],
-            ["Median lifetime", "–" if lifetime is None else show_duration(lifetime)],
+            ["Archived", words.archived(found)],
+            ["Median lifetime", words.lifetime(found)],
             ["Their time", ", ".join(f"{show_duration(seconds)} {word}" for word, seconds in spans.items())],
-            ["Counted apart", f"{found.open:,} open, {len(found.invalid):,} invalid"],
-            *(["", one_line(f"{name}: {cause}")] for name, cause in list(found.invalid.items())[:_SHOWN]),
+            ["Counted apart", words.apart(found)],
+            *(["", one_line(line)] for line in words.invalid(found)),
         ]
     )
     yield from ("", f"Times are UTC. {found.note}")

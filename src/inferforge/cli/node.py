@@ -10,9 +10,9 @@ import msgspec
 from inferforge.cli.common import Result, caller, command
 from inferforge.cli.terminal import clean, one_line, style, table
 from inferforge.launch.node import LAUNCHERS, SCHEDULERS
-from inferforge.nodes.ledger import Claim
 from inferforge.nodes.states import NodeState
 from inferforge.ops import nodes
+from inferforge.wording import nodes as words
 
 NAMES = click.argument("names", nargs=-1, metavar="[NAME]...")
 _LIKE = {"free": "ok", "held": "running", "within_window": "running", "needs_review": "error", "foreign": "invalid"}
@@ -23,21 +23,10 @@ def _state(state: str) -> str:
     return style(state, _LIKE.get(state, "note"))
 
 
-def _devices(count: int, model: str) -> str:
-    return f"{count} × {model}" if count else model
-
-
-def _where(claim: Claim) -> str:
-    return ", ".join(f"{room.node}{' GPU ' * bool(room.gpus)}{','.join(room.gpus)}" for room in claim.rooms)
-
-
 def _listed(found: list[NodeState], *, detail: bool) -> Iterator[str]:
     if not found:
         yield "No Nodes. Add one: iforge node add NAME --host HOST"
-    kinds = [
-        f"{each.launcher} {each.model}" if each.launcher in SCHEDULERS else _devices(len(each.gpus), each.model)
-        for each in found
-    ]
+    kinds = list(map(words.kind, found))
     name, kind, state = (
         max(map(len, texts), default=0) for texts in ([e.name for e in found], kinds, [e.state for e in found])
     )
@@ -83,7 +72,7 @@ def add(gpus: str | None, no_probe: bool, again: bool, **fields: Any) -> Result:
     return Result(
         value,
         lambda: [
-            one_line(f"{added.name} is a Node: {added.launcher}, {_devices(len(added.gpus), added.model)}{which}")
+            one_line(f"{added.name} is a Node: {added.launcher}, {words.devices(len(added.gpus), added.model)}{which}")
         ],
     )
 
@@ -112,7 +101,7 @@ def share(url: str) -> Result:
 def claim(names: tuple[str, ...], task_id: str, gpus: str | None, wait: bool) -> Result:
     """Hold Nodes for a Task until `node release`. Loops need none of this: they claim by themselves."""
     made = nodes.claim(caller(), task_id, names, gpus, wait=wait)
-    return Result(made, lambda: [clean(f"Task {made.task} holds {_where(made)} (claim {made.id}).")])
+    return Result(made, lambda: [clean(f"Task {made.task} holds {words.where(made.rooms)} (claim {made.id}).")])
 
 
 @command(node)
@@ -122,7 +111,7 @@ def claim(names: tuple[str, ...], task_id: str, gpus: str | None, wait: bool) ->
 def release(names: tuple[str, ...], task: str | None, force: bool) -> Result:
     """Give up claims, each as a whole. Nothing that runs is stopped."""
     ended = nodes.release(caller(), names, task, force=force)
-    lines = [one_line(f"Task {each.task} no longer holds {_where(each)}.") for each in ended]
+    lines = [one_line(f"Task {each.task} no longer holds {words.where(each.rooms)}.") for each in ended]
     return Result(ended, lambda: lines or ["There is no such claim."])
 
 

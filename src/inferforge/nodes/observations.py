@@ -5,7 +5,8 @@ the recent ones as a commit with no parent, under a ref of its own: nothing conf
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -33,7 +34,7 @@ class Observations:
         policy = registry.workspace.settings().registry
         self.window, self.max_gap = seconds(policy.idle_window), seconds(policy.max_gap)
 
-    def _hours(self, now: float, least: int = 0) -> list[str]:
+    def _hours(self, now: float, least: float = 0) -> list[str]:
         """The logs that a judgement at `now` can need."""
         span = max(self.window + 2 * self.max_gap, least * HOUR)
         return [f"{hour}.jsonl" for hour in range(int(max(0, now - span) // HOUR), int(now // HOUR) + 2)]
@@ -73,6 +74,15 @@ class Observations:
             elif age > max(needed, KEPT_HOURS):
                 path.unlink()
 
+    def _shelved(self, name: str) -> bytes:
+        import gzip
+        import zlib
+
+        try:
+            return gzip.decompress(path.read_bytes()) if (path := self.folder / f"{name}.gz").exists() else b""
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self._damaged(self._registry.clone, f"{name}.gz", error) from None
+
     @cached_property
     def collectors(self) -> list[str]:
         fetched = self._registry.remote and (self._exchange.folder / "HEAD").exists()
@@ -102,16 +112,28 @@ class Observations:
         latest, now = [self._open(collector) for collector in self.collectors], now or time.time()
         return Evidence(latest, partial(self._closed, now), now, self.window, self.max_gap)
 
+    def since(self, start: float, nodes: Collection[str]) -> list[dict[str, list[Run]]]:
+        """Each collector's Runs of these Entries, from `start` on at least. Of others' we have only the recent ones."""
+        latest, now = [self._open(collector) for collector in self.collectors], time.time()
+        found: list[dict[str, list[Run]]] = [defaultdict(list) for _ in latest]
+        closed = self._closed(now, (now - start + self.max_gap) / HOUR)
+        for history, earlier, last in zip(found, closed, latest, strict=True):
+            for run in (*earlier, *last):
+                if run.node in nodes:
+                    history[run.node].append(run)
+        return found
+
     def no_evidence(self, why: str) -> Evidence:
         return Evidence([], list, time.time(), self.window, self.max_gap, why)
 
-    def _closed(self, now: float) -> list[list[Run]]:
-        found, names = [], self._hours(now)
+    def _closed(self, now: float, least: float = 0) -> list[list[Run]]:
+        found, names = [], self._hours(now, least)
         for collector in self.collectors:
             runs: list[Run] = []
             for name, data in zip(names, self._files(collector, names), strict=True):
                 try:
-                    runs += _CLOSED.decode_lines(data[: data.rfind(b"\n") + 1]) if data else []
+                    for part in (self._shelved(name) if least and collector == self._registry.clone else b"", data):
+                        runs += _CLOSED.decode_lines(part[: part.rfind(b"\n") + 1]) if part else []
                 except (msgspec.DecodeError, UnicodeDecodeError) as error:
                     raise self._damaged(collector, name, error) from None
             found.append(runs)

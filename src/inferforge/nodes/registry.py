@@ -13,18 +13,20 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
 from inferforge.git import AS_HARNESS, GitError, git
 from inferforge.guard.secrets import redact
-from inferforge.nodes.ledger import FILES, Ledger, Ticket, decode, encode
+from inferforge.nodes.ledger import FILES, Claim, Ledger, Ticket, decode, encode
 from inferforge.records.files import is_locked, locked, write_whole
 from inferforge.workspace.root import Workspace
 
 PATIENCE = 45  # seconds, for one fetch or push
 EXPIRY = 360  # seconds, for a place in the queue that is not renewed
 MAX_RACES = 100  # lost in a row
+LOOKED_BACK = 500  # commits of claims
 THEIRS, DRAFT = "refs/remotes/origin/main", "refs/forge/draft"
 # Colleagues' files are only ever data; and each version of a file is much like the last.
 _SETTINGS = {
@@ -140,6 +142,25 @@ class Registry(Repository):
         pending = self.pending()  # first, as an id leaves it only once the commit is there
         return self.stored().without(pending)
 
+    def dropped(self, since: float) -> list[tuple[Claim, float]]:
+        """Each claim whose line was changed or removed since then, and when that last happened; the latest first."""
+        how = ("--first-parent", "--patch", "--unified=0", "--text", "--no-color", "--no-textconv", "--format=%ct")
+        listed = self.git("log", f"--max-age={max(0, int(since))}", f"-{LOOKED_BACK}", *how, "--", FILES[2])
+        at, found = 0.0, dict[str, tuple[Claim, float]]()
+        for line in listed.split("\n"):
+            if line.isdecimal():
+                at = float(line)
+            elif line.startswith("-{"):
+                with suppress(ValueError, msgspec.DecodeError, RecursionError):  # damage that was repaired
+                    claim = msgspec.json.decode(line[1:], type=Claim)
+                    found.setdefault(claim.id, (claim, at))
+        return list(found.values())
+
+    @property
+    def fetched(self) -> float | None:
+        """When the last fetch that was answered began."""
+        return stamp.stat().st_mtime if (stamp := self.private / "fetched").exists() else None
+
     def waiter_lock(self, ticket: Ticket) -> Path:
         return self.private / "waiting" / ticket.id
 
@@ -171,10 +192,10 @@ class Registry(Repository):
 
     def refresh(self, within: float = 0) -> bool:
         """Fetch, unless this clone has in the last `within` seconds, and say whether. Send what it has given up."""
-        asked, stamp, fetched = time.time(), self.private / "fetched", False
+        asked, fetched = time.time(), False
 
         def is_due() -> bool:
-            return not (stamp.exists() and asked - within <= stamp.stat().st_mtime <= time.time())
+            return not ((last := self.fetched) and asked - within <= last <= time.time())
 
         if self.remote and is_due():
             with locked(self.lock) as lock:

@@ -12,7 +12,7 @@ from inferforge.nodes.runs import BUSY, FAULTED, HALF, LOADED, MAX_SKEW, NEAR, Q
 from inferforge.points.units import show_duration
 
 State = Literal["needs_review", "cleanup_eligible", "held", "within_window", "foreign", "unknown", "free"]
-_URGENCY: tuple[State, ...] = (
+URGENCY: tuple[State, ...] = (
     "needs_review",
     "cleanup_eligible",
     "held",
@@ -203,7 +203,7 @@ def _summed(gpus: list[GpuState], claims: list[ClaimState]) -> Finding:
     groups: dict[str, list[str]] = defaultdict(list)
     for gpu in gpus:
         groups[f"Task {gpu.task}: {gpu.reason}" if gpu.task else gpu.reason].append(gpu.index)
-    state = min([gpu.state for gpu in gpus] + [claim.state for claim in claims], key=_URGENCY.index)
+    state = min([gpu.state for gpu in gpus] + [claim.state for claim in claims], key=URGENCY.index)
     if len(groups) == 1:
         return Finding(state, next(iter(groups)))
     return Finding(state, "; ".join(f"GPU {','.join(indices)} {reason}" for reason, indices in groups.items()))

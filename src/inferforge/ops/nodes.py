@@ -169,8 +169,7 @@ def release(caller: Caller, names: Sequence[str], task: str | None, *, force: bo
     return found
 
 
-def _survey(registry: Registry, names: Sequence[str], doubt: str = "") -> list[NodeState]:
-    ledger = registry.read()
+def survey(registry: Registry, ledger: Ledger, names: Sequence[str], doubt: str = "") -> list[NodeState]:
     for name in names:
         ledger.entry(name)
     if not ledger.entries:
@@ -192,8 +191,8 @@ def status(caller: Caller, names: Sequence[str]) -> list[NodeState]:
             Observations(registry).exchange(publish=False)
     except Offline as error:
         caller.progress.step(error.message)
-        return _survey(registry, names, _CUT_OFF)
-    return _survey(registry, names)
+        return survey(registry, registry.read(), names, _CUT_OFF)
+    return survey(registry, registry.read(), names)
 
 
 @operation("person")
@@ -222,7 +221,7 @@ def collect(caller: Caller, names: Sequence[str], every: str | None) -> list[Nod
     if entries:
         collecting.once(registry, entries, caller.progress)
         collecting.publish(registry, caller.progress)
-    return _survey(registry, names, doubt)
+    return survey(registry, registry.read(), names, doubt)
 
 
 @operation("person")

@@ -134,6 +134,11 @@ class Index:
         found = self._db.execute(query, (since, until, limit, skip))
         return [(Row(*row), msgspec.json.decode(moves, type=list[Move])) for *row, moves in found]
 
+    def titles(self, ids: Iterable[str]) -> dict[str, str]:
+        """Of those of them that there are."""
+        query = "SELECT id, title FROM tasks WHERE id IN (SELECT value FROM json_each(?))"
+        return dict(self._db.execute(query, (msgspec.json.encode(list(ids)).decode(),)))
+
     def count_lives(self, since: float, until: float) -> int:
         query = "SELECT count(*) FROM lives WHERE ended >= ? AND began < ?"
         return int(self._db.execute(query, (since, until)).fetchone()[0])

@@ -1,0 +1,19 @@
+"""A Node in words."""
+
+from collections.abc import Iterable
+
+from inferforge.launch.node import SCHEDULERS
+from inferforge.nodes.states import NodeState
+from inferforge.points.placement import Room
+
+
+def devices(count: int, model: str) -> str:
+    return f"{count} × {model}" if count else model
+
+
+def kind(node: NodeState) -> str:
+    return f"{node.launcher} {node.model}" if node.launcher in SCHEDULERS else devices(len(node.gpus), node.model)
+
+
+def where(rooms: Iterable[Room]) -> str:
+    return ", ".join(f"{room.node}{' GPU ' * bool(room.gpus)}{','.join(room.gpus)}" for room in rooms)
