@@ -113,9 +113,7 @@ def _fail(error: ForgeError, code: int | None = None) -> int:
 def main() -> None:
     if (path := os.environ.get("IFORGE_SOCKET")) and sys.argv[1:] and sys.argv[1] not in relay.LOCAL:
         sys.exit(relay.forward(path, sys.argv[1:]))
-    code = dispatch()
-    gc.freeze()  # or the interpreter would look through every object for garbage as it ends
-    sys.exit(code)
+    sys.exit(dispatch())
 
 
 def dispatch(vet: Callable[[list[str]], object] = list) -> int:
@@ -150,3 +148,5 @@ def dispatch(vet: Callable[[list[str]], object] = list) -> int:
         return _fail(
             ForgeError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
         )
+    finally:
+        gc.freeze()  # or the interpreter would look through every object for garbage as it ends

@@ -1,5 +1,6 @@
 """The `local` Launcher: each run is a folder and a supervisor on this machine."""
 
+import json
 import os
 import re
 import signal
@@ -16,10 +17,16 @@ import psutil
 from inferforge.errors import ForgeError
 from inferforge.launch import session
 from inferforge.launch.base import Confines, Ending, Run, Spec
-from inferforge.launch.supervisor import Started
 from inferforge.records.files import is_locked, locked, write_whole
 
 _LONG_LINE = 32 << 10
+
+
+class Started(msgspec.Struct):
+    supervisor: int
+    boot_time: float
+    at: float
+    labels: dict[str, str]
 
 
 class LocalRun:
@@ -165,7 +172,7 @@ def _boot_time() -> float:
 def _spawn(folder: Path, spec: Spec, alive: int) -> None:
     done = subprocess.run(
         [sys.executable, "-P", "-m", "inferforge.launch.supervisor", str(folder), str(_boot_time())],
-        input=msgspec.json.encode(spec),
+        input=json.dumps(msgspec.to_builtins(spec) | {"env": spec.environment()}).encode(),
         capture_output=True,
         pass_fds=[alive],
         start_new_session=True,

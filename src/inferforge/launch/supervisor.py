@@ -2,9 +2,12 @@
 
 It inherits the run's lock and holds it for life, so the lock says whether the run is alive. It reads its
 Spec from standard input, and closes standard output once `started.json` is written.
+
+Every run pays for its imports, so it reads and writes its structs as plain JSON, without msgspec.
 """
 
 import ctypes
+import json
 import os
 import re
 import select
@@ -17,14 +20,14 @@ import time
 from contextlib import chdir, suppress
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import IO
-
-import msgspec
+from types import ModuleType, SimpleNamespace
+from typing import IO, TYPE_CHECKING, cast
 
 from inferforge.guard.secrets import KEY_BEGINS, MARKER, redact, secret_values
-from inferforge.launch.base import Ending, Spec
 from inferforge.records.files import locked, write_whole
+
+if TYPE_CHECKING:
+    from inferforge.launch.base import Spec
 
 MAX_LOG_BYTES = 128 << 20  # then it becomes output.log.1, and a new one begins
 MAX_LINE = 1 << 20
@@ -32,13 +35,6 @@ INTERRUPT_SECONDS = 5
 _OVERLAP = 8192
 _PR_SET_CHILD_SUBREAPER = 36
 _heard = set[int]()  # signals. A handler may interrupt itself, so it must take no lock
-
-
-class Started(msgspec.Struct):
-    supervisor: int
-    boot_time: float
-    at: float
-    labels: dict[str, str]
 
 
 class Output:
@@ -75,13 +71,13 @@ class Output:
                 self.last_line = line.strip()
 
 
-def supervise(folder: Path, spec: Spec) -> Ending:
-    began, signals = time.monotonic(), _signals()
-    env = spec.environment()
+def supervise(folder: Path, spec: "Spec") -> dict[str, object]:
+    """The fields of its Ending. `spec.env` is the whole environment."""
+    began, signals, env = time.monotonic(), _signals(), spec.env
     output = Output(folder / "output.log", [*spec.secrets, *secret_values(os.environ), *secret_values(env)])
     listeners = {_listen(Path(service.socket)): service for service in spec.services}
-    started = Started(os.getpid(), float(sys.argv[2]), time.time(), spec.labels)
-    write_whole(folder / "started.json", msgspec.json.encode(started))
+    started = {"supervisor": os.getpid(), "boot_time": float(sys.argv[2]), "at": time.time(), "labels": spec.labels}
+    write_whole(folder / "started.json", json.dumps(started).encode())
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     try:
@@ -94,7 +90,7 @@ def supervise(folder: Path, spec: Spec) -> Ending:
         )
     except (OSError, ValueError) as error:
         output.write(f"{error}\n")
-        return Ending(127)
+        return {"code": 127}
     threading.Thread(target=_feed, args=(child.stdin, spec.stdin), daemon=True).start()
     streams = ((child.stdout, True), (child.stderr, False))
     copiers = [threading.Thread(target=output.copy, args=stream, daemon=True) for stream in streams]
@@ -126,7 +122,8 @@ def supervise(folder: Path, spec: Spec) -> Ending:
     _end_the_rest(child)
     for copier in copiers:
         copier.join(5)
-    return Ending(child.wait(), output.last_line, round(time.monotonic() - began, 3), stopped)
+    code, seconds = child.wait(), round(time.monotonic() - began, 3)
+    return {"code": code, "last_line": output.last_line, "seconds": seconds, "stopped": stopped}
 
 
 def _session() -> ModuleType:
@@ -183,7 +180,9 @@ def _has_driver(folder: Path) -> bool:
 
 
 def main() -> None:
-    folder, spec = Path(sys.argv[1]), msgspec.json.decode(sys.stdin.buffer.read(), type=Spec)
+    folder, fields = Path(sys.argv[1]), json.load(sys.stdin.buffer)
+    fields["services"] = [SimpleNamespace(**service) for service in fields["services"]]
+    spec = cast("Spec", SimpleNamespace(**fields))
     if os.fork():
         os._exit(0)  # so that the driver has no child to reap
     os.setsid()
@@ -194,7 +193,7 @@ def main() -> None:
     except BaseException:
         _session().end(os.getpid())
         raise
-    write_whole(folder / "ended.json", msgspec.json.encode(ending))
+    write_whole(folder / "ended.json", json.dumps(ending).encode())
     os._exit(0)
 
 
