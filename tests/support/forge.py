@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+from support import forked
 
 from inferforge.cli import iforge
 
@@ -61,7 +62,7 @@ class Forge:
     def __init__(self, tmp_path):
         self.root = tmp_path / "my work 工作"
         self.root.mkdir()
-        self.program = [sys.executable, "-m", "inferforge"]
+        self.program = forked.PROGRAM
         self.env = dict(os.environ, XDG_CACHE_HOME=str(tmp_path / "cache"), TMPDIR=str(tmp_path))
         self.env |= {"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}
 
@@ -87,11 +88,15 @@ class Forge:
             assert not iforge(list(map(str, args)), standalone_mode=False)
 
     def _run(self, args, code):
+        ended, out, err = forked.run(self.program, [*map(str, args)], self.root, self.env) or self._run_anew(args)
+        assert "Traceback" not in out + err, out + err
+        assert ended == code or (code is None and '"verdict"' in out), out[:3000] + err
+        return out, err
+
+    def _run_anew(self, args):
         process = self.start(*args)
         out, err = process.communicate()
-        assert "Traceback" not in out + err, out + err
-        assert process.returncode == code or (code is None and '"verdict"' in out), out[:3000] + err
-        return out, err
+        return process.returncode, out, err
 
     def write(self, name, text):
         path = self.root / name

@@ -46,6 +46,7 @@ def served(stack, tmp_path):
         pytest.skip("this needs a C compiler and Python's headers: apt-get install gcc python3-dev")
     recipes = {"server": {"module": "srv"}, "mathlib": {"build": BUILD, "inputs": ["csrc/**"], "module": "fastmath"}}
     stack.write("forge.yaml", json.dumps({"repos": recipes}))
+    stack.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the repo's own tests need none of ours
     stack.env["BUILD_DIARY"] = str(tmp_path / "builds")
     stack.builds = lambda: (tmp_path / "builds").read_text().count("built")
     stack.write(
