@@ -224,7 +224,9 @@ def test_no_rule_recurses_on_a_deep_chain():
     names = [f"t{number}" for number in range(5000)]
     edges = [Edge(source, target, "handoff") for source, target in pairwise(names)]
     assert [node.id for node in picture([Node(name, "task", "") for name in names[::-1]], edges, []).nodes] == names
-    assert around("t2500", edges) == set(names) and not cycle(edges)
+    at = {name: edges[max(0, place - 1) : place + 1] for place, name in enumerate(names)}.get
+    assert set(around("t2500", at)) == set(names) and not cycle(edges)
+    assert sorted(around("t2500", at, 5)) == names[2498:2503]
     assert route("t0", "t4999", lambda node: names[int(node[1:]) + 1 :][:1]) == names
 
 

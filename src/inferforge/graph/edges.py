@@ -64,11 +64,13 @@ def edges_of(task: Task) -> Iterator[Edge]:
         yield Edge(task.supersedes, task.id, "control", does="redirects")
 
 
-def reach(start: str, after: Callable[[str], Iterable[str]]) -> dict[str, str | None]:
-    """Each node that can be reached, nearest first, with the one before it on a shortest way."""
+def reach(start: str, after: Callable[[str], Iterable[str]], most: int | None = None) -> dict[str, str | None]:
+    """Each node that can be reached, or the `most` nearest, in that order, with the one before it on a shortest way."""
     came: dict[str, str | None] = {start: None}
     for node in (queue := [start]):
         for each in after(node):
+            if len(came) == most:
+                return came
             if each not in came:
                 came[each] = node
                 queue.append(each)

@@ -1,9 +1,10 @@
 """The graph, or a part of it, as nodes and edges to show."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
+from itertools import zip_longest
 
 import msgspec
 
@@ -68,11 +69,18 @@ def in_order(ids: Sequence[str], edges: Iterable[Edge]) -> list[str]:
     return list(ordered | dict.fromkeys(ids))
 
 
-def around(task_id: str, edges: Sequence[Edge]) -> set[str]:
-    """The Task, all that it needs and all that needs it, and whatever it touches."""
-    imports, importers = _imports(edges), _imports(Edge(each.target, each.source, each.kind) for each in edges)
-    touching = (end for edge in edges if task_id in edge.ends[:2] for end in edge.ends[:2])
-    return {*reach(task_id, imports.__getitem__), *reach(task_id, importers.__getitem__), *touching}
+def around(task_id: str, edges_at: Callable[[str], Sequence[Edge]], most: int | None = None) -> list[str]:
+    """The Task, all that it needs and all that needs it, and the Tasks that it touches; or the `most` nearest."""
+
+    def imports(node: str) -> list[str]:
+        return [edge.source for edge in edges_at(node) if edge.kind == "handoff" and edge.target == node]
+
+    def importers(node: str) -> list[str]:
+        return [edge.target for edge in edges_at(node) if edge.kind == "handoff" and edge.source == node]
+
+    touching = (end for edge in edges_at(task_id) for end in edge.ends[:2] if kind_of(end) == "task")
+    steps = zip_longest(reach(task_id, imports, most), reach(task_id, importers, most), touching)
+    return list(dict.fromkeys(each for step in steps for each in step if each))[:most]
 
 
 def picture(tasks: Sequence[Node], edges: Sequence[Edge], constraints: list[Constrained]) -> Picture:

@@ -1,5 +1,6 @@
 """Looking at the Task Graph, and finding what is wrong with it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from inferforge.graph.picture import Node, Picture
 from inferforge.graph.ready import NotYet, check_ready, is_withdrawn
 from inferforge.ops.caller import Caller, operation
 from inferforge.store.constraints import constraints
-from inferforge.store.index import Row
+from inferforge.store.index import Index, Row
 from inferforge.tasks.contract import JUDGES
 from inferforge.tasks.events import Edge
 from inferforge.tasks.life import ANYONE
@@ -26,6 +27,15 @@ class Trouble(NamedTuple):
     is_fault: bool = True
 
 
+class Window(NamedTuple):
+    picture: Picture
+    centre: Node | None
+    latest: str | None  # the Task that changed last
+    sizes: dict[str | None, int]  # of every workstream, the most recently changed first
+    is_cut: bool
+    beyond: Counter[str]  # how many of each Task's imports are not in the picture
+
+
 def whole(caller: Caller) -> tuple[list[Row], list[Edge]]:
     """Every Task, oldest first, and every edge."""
     caller.look(*caller.store.trips.ids())
@@ -35,17 +45,41 @@ def whole(caller: Caller) -> tuple[list[Row], list[Edge]]:
 
 @operation(*ANYONE)
 def show(caller: Caller, task_id: str | None = None, workstream: str | None = None) -> Picture:
-    rows, edges = whole(caller)
-    if workstream and workstream not in (known := sorted({row.workstream for row in rows if row.workstream})):
-        raise BadInput(f'no Task is in the workstream "{workstream}".', suggest(workstream, known))
-    near = pictures.around(caller.store.resolve(task_id), edges) if task_id else None
+    return window(caller, task_id, workstream).picture
+
+
+@operation(*ANYONE)
+def window(caller: Caller, task_id: str | None, workstream: str | None, most: int | None = None) -> Window:
+    """The `most` recently changed Tasks; or with `task_id`, the nearest to it. It reads no other's row or edges."""
+    caller.look(*caller.store.trips.ids())
+    centre, limit = caller.store.resolve(task_id) if task_id else None, most or -1
+
+    def ask(index: Index) -> tuple[dict[str | None, int], list[Row], list[Edge], bool]:
+        sizes = index.workstreams()
+        if centre:
+            near = pictures.around(centre, lambda node: index.edges_at(node, limit), most and most + 1)
+            rows, is_cut = index.rows_of(near[:most], workstream), near[:most] != near
+        else:
+            rows = index.rows_of(None, workstream, limit)
+            is_cut = len(rows) < (sizes.get(workstream, 0) if workstream else sum(sizes.values()))
+        return sizes, rows, index.edges([row.id for row in rows]), is_cut
+
+    sizes, rows, edges, is_cut = caller.store.query(ask)
+    if workstream and workstream not in sizes:
+        raise BadInput(
+            f'no Task is in the workstream "{workstream}".', suggest(workstream, sorted(filter(None, sizes)))
+        )
     nodes = [
         Node(row.id, "task", row.title, row.type, row.state, row.reason, row.workstream, row.flagged)
-        for row in rows
-        if (near is None or row.id in near) and workstream in (None, row.workstream)
+        for row in sorted(caller.screened(rows), key=lambda row: row.created)
     ]
     streams = {node.workstream for node in nodes} or {None}
-    return pictures.picture(nodes, edges, [each for each in constraints(caller.store) if any(map(each.binds, streams))])
+    drawn = pictures.picture(
+        nodes, edges, [each for each in constraints(caller.store) if any(map(each.binds, streams))]
+    )
+    beyond = Counter(edge.target for edge in {*edges} - {*drawn.edges} if edge.kind == "handoff")
+    marked = next((node for node in nodes if node.id == centre), None)
+    return Window(drawn, marked, rows[0].id if rows else None, sizes, is_cut, beyond)
 
 
 @operation(*ANYONE)
