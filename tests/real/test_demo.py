@@ -62,7 +62,10 @@ def test_the_demo_survives_ctrl_c_and_ends_with_one_verified_and_one_rejected_ta
     assert accuracy["baseline"] > 0.6 and accuracy["candidate"] < 0.3
 
     real.program = [*loopback_only, from_git]
-    assert [task["id"] for task in real.json("demo")] == [faster["id"], damaged["id"]]
+    said = real("demo")
+    assert faster["id"] in said and damaged["id"] in said and said.count("Report on") == 2 and "iforge ui" in said
+    report = Path(faster["report"]).read_text()
+    assert "Every gate holds" in report and "Latency distributions" in report
 
 
 def test_ab_runs_when_installed_outside_the_checkout(forge, from_wheel, from_git):

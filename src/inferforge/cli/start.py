@@ -1,5 +1,6 @@
 """`iforge init`, `doctor`, `status` and `demo`."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,8 +97,12 @@ def demo(folder: Path, engine: str) -> Result:
     """Install a real engine for the CPU, and run two real Tasks on it. Run it again to resume."""
     from inferforge.cli.work import outcome_lines
     from inferforge.demo.run import EXPECTED, run_demo
+    from inferforge.web import report
 
-    tasks = run_demo(caller(), folder, engine)
-    explore = f"Look around: {style(clean(f'cd {folder} && iforge status'), 'command')}"
+    person, tasks = run_demo(caller(), folder, engine)
+    reports = [report.write(person, task.id) for task in tasks]
+    ending = [f"Report on {task.id}: {path.as_uri()}" for task, path in zip(tasks, reports, strict=True)]
+    ending += [f"Open the dashboard: {style(clean(f'cd {shlex.quote(str(folder))} && iforge ui'), 'command')}"]
     code = 0 if tuple(task.state.replace("delivered", "verified") for task in tasks) == EXPECTED else 1
-    return Result([views.full(task) for task in tasks], lambda: [*outcome_lines(tasks), "", explore], code)
+    value = [views.full(task) | {"report": path} for task, path in zip(tasks, reports, strict=True)]
+    return Result(value, lambda: [*outcome_lines(tasks), "", *ending], code)

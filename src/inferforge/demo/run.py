@@ -15,7 +15,8 @@ EXPECTED = ("verified", "rejected")
 _KEYS = ("faster", "damaged")
 
 
-def run_demo(person: Caller, folder: Path, engine: str) -> list[Task]:
+def run_demo(person: Caller, folder: Path, engine: str) -> tuple[Caller, list[Task]]:
+    """The person in the demo's workspace, and its Tasks."""
     tasks_file, progress = folder / "tasks" / f"{engine}.yaml", person.progress
     if folder.exists() and any(folder.iterdir()) and not (folder / "tasks" / ".demo").exists():
         raise BadInput(f"{folder} holds other files.", "Give the demo a new or empty folder.")
@@ -42,4 +43,4 @@ def run_demo(person: Caller, folder: Path, engine: str) -> list[Task]:
     for number, key in enumerate(keys, 1):
         progress.step(f"Task {number} of {len(keys)}: {views.show(caller, ids[key]).contract.title}")
         tasks.append(running.run(caller, ids[key], "sweep"))
-    return tasks
+    return caller, tasks

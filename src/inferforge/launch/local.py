@@ -157,8 +157,10 @@ class LocalLauncher:
         write_whole(folder / "ended.json", msgspec.json.encode(ending or Ending(None)))
         write_whole(folder / "started.json", msgspec.json.encode(Started(0, 0, time.time(), labels)))
 
-    def runs(self, prefix: str = "") -> list[Run]:
-        folders = (path.parent for path in self.folder.glob(f"{prefix}*/started.json"))
+    def runs(self, prefix: str | tuple[str, ...] = "") -> list[Run]:
+        names = os.listdir(self.folder) if self.folder.is_dir() else []  # noqa: PTH208 (a glob is five times slower)
+        folders = [self.folder / name for name in names if name.startswith(prefix)]
+        folders = [folder for folder in folders if (folder / "started.json").exists()]
         return [*sorted(map(LocalRun, folders), key=lambda run: run.started.at)]
 
 

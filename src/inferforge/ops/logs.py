@@ -50,13 +50,14 @@ def _logs(caller: Caller, task: Task) -> Iterator[Log]:
         path = workspace.agent_runs(task.id) / launch.run / "output.log"
         if place := path if path.exists() else blob:
             yield Log(launch.run, "Agents", f"{what}: {launch.agent}", place, not blob, launch.runtime)
-    for group, folder, prefix in (
-        ("Loop", workspace.own_runs, f"loop-{task.id}"),
-        ("Commands", workspace.exec_runs(task.id), ""),
-        ("Servers and checks", workspace.own_runs, f"deploy-{task.id}"),
-        ("Servers and checks", workspace.task_runs(task.id), ""),
+    own = LocalLauncher(workspace.own_runs).runs((f"loop-{task.id}", servers.HOME))
+    for group, folder, runs in (
+        ("Loop", workspace.own_runs, [run for run in own if not run.id.startswith(servers.HOME)]),
+        ("Commands", (commands := workspace.exec_runs(task.id)), LocalLauncher(commands).runs()),
+        ("Deployments", workspace.own_runs, [run for run in own if run.labels.get("name") == task.id]),
+        ("Servers and checks", (checks := workspace.task_runs(task.id)), LocalLauncher(checks).runs()),
     ):
-        for run in reversed(LocalLauncher(folder).runs(prefix)):
+        for run in reversed(runs):
             title, is_live = f"{run.id} {run.labels.get(PART, '')}".strip(), not run.ending()
             if is_live or group != "Commands":  # one that has ended has a record
                 yield Log(run.id, group, title, folder / run.id / "output.log", is_live)

@@ -63,7 +63,9 @@ def deployments(caller: Caller) -> list[dict[str, Any]]:
 
 def pass_gate(caller: Caller, task: Task, arm: "ArmName") -> None:
     changes = task.changes if arm == "candidate" else {}
-    caller.gate(task.id, "deploy", f"deploy Task {task.id} with {show_changes(changes)}")
+    caller.gate(
+        task.id, "deploy", f"deploy Task {task.id} with {show_changes(changes) if changes else 'its Point unchanged'}"
+    )
 
 
 def deployed_candidate(caller: Caller, task: Task) -> "Server | None":

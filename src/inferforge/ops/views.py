@@ -24,8 +24,7 @@ ENDED_DAYS = 3
 
 
 def brief(task: Task) -> View:
-    in_review = task.request and task.waits_for == "approval" and task.request.action.startswith("review")
-    best = task.measured if in_review else task.best
+    best = task.measured if task.is_in_review else task.best
     return row_of(task)._asdict() | {
         "waits_for": task.waits_for,
         "block": task.block.sub_target if task.block and task.state == "running" else None,

@@ -192,6 +192,11 @@ class Task(msgspec.Struct, kw_only=True):
         return self.state in ("verified", "delivered")
 
     @property
+    def is_in_review(self) -> bool:
+        """Whether it waits for a person to review what was `measured`."""
+        return bool(self.waits_for == "approval" and self.request and self.request.action.startswith("review"))
+
+    @property
     def coders(self) -> set[str]:
         """Each model that may have had a hand in it. None has only if no agent was ever started."""
         return self.models or ({UNKNOWN} if self.agent else set())

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import psutil
 from starlette.concurrency import run_in_threadpool
@@ -50,7 +49,7 @@ class Access:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         if not _HOST.fullmatch(host):
             return PlainTextResponse("The dashboard answers only to 127.0.0.1 and localhost.\n", 403)
-        if (origin or request.method not in ("GET", "HEAD")) and urlsplit(origin or "")[:2] != ("http", host):
+        if (origin or request.method not in ("GET", "HEAD")) and origin != f"http://{host}":
             return PlainTextResponse("The Origin of this request is not the dashboard.\n", 403)
         if _is(request.cookies.get(_COOKIE), self._session):
             return None

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     ask: str
     choices: list[str]
     seen: str  # a decision is taken only if this still holds
-    judged: Task  # whose verdict it is: a Release rests on its Evaluation's
+    judged: Task  # whose verdict it is
     verdict: Verdict | None
     documents: list[Document]
     drafts: plans.Preview | ForgeError | None
@@ -33,22 +33,24 @@ class Case(NamedTuple):
 
 def latest(task: Task) -> Verdict | None:
     """The one that awaits its review, or else the last."""
-    if task.measured and task.waits_for == "approval" and task.request and task.request.action.startswith("review"):
+    if task.measured and task.is_in_review:
         return reviews.with_review(task, task.measured, None)
     return next(reversed(task.verdicts), None)
 
 
+def judged_for(caller: Caller, task: Task) -> Task:
+    """The Task itself; but a Release rests on its Evaluation's verdict."""
+    imported = (caller.read(each.task) for each in task.imports if task.is_rollout)
+    return next((each for each in imported if each.contract.type == "evaluation"), task)
+
+
 def case_of(caller: Caller, task: Task) -> Case:
     seen, choices = decisions.question(caller, task), decisions.choices(caller, task)  # before the drafts are read
-    ask, drafts = _ASKS.get(task.waits_for or task.state, "Stopped"), None
+    ask, drafts = "Review it" if task.is_in_review else _ASKS.get(task.waits_for or task.state, "Stopped"), None
     if plans.is_offered(task):
         ask, drafts = "Approve the plan", _drafts(caller, task)
         choices = [each for each in choices if each != "approve" or not isinstance(drafts, ForgeError)]
-    judged = task
-    if task.is_rollout:
-        imported = (caller.read(each.task) for each in task.imports)
-        judged = next((each for each in imported if each.contract.type == "evaluation"), task)
-    verdict = latest(judged)
+    verdict = latest(judged := judged_for(caller, task))
     documents = exhibits.documents(caller, verdict) if verdict else []
     return Case(task, ask, choices, seen, judged, verdict, documents, drafts)
 

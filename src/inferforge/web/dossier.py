@@ -10,7 +10,7 @@ from inferforge.ops.deliverable import deliverable
 from inferforge.points.dimensions import differences, dimensions
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Finding, Verdict
-from inferforge.web.case import latest
+from inferforge.web.case import judged_for, latest
 
 MAX_CELLS = 16  # whose distributions are drawn
 
@@ -56,18 +56,20 @@ def attempts(task: Task) -> list[tuple[Verdict, Finding | None]]:
 
 def dossier(caller: Caller, task: Task, attempt: int = 0) -> dict[str, Any]:
     """A lost blob takes away only the part that needs it, and `faults` says so."""
-    verdict, latencies, faults, result = chosen(task, attempt), {}, [], None
+    judged = judged_for(caller, task)
+    verdict, latencies, faults, result = chosen(judged, attempt), {}, [], None
     try:
         latencies = exhibits.latencies(caller, verdict) if verdict else {}
     except ForgeError as error:
         faults.append(str(error))
     with suppress(ForgeError):  # it has no result yet
-        result = deliverable(caller, task.id)
+        result = deliverable(caller, judged.id)
     return {
         "task": task,
         "view": views.located(caller, views.brief(task)),
+        "judged": judged,
         "verdict": verdict,
-        "attempt": attempt or next((n for n, each in enumerate(task.verdicts, 1) if each is verdict), 0),
+        "attempt": attempt or next((n for n, each in enumerate(judged.verdicts, 1) if each is verdict), 0),
         "attempts": attempts(task),
         "layers": layers(task, verdict),
         "latencies": dict(list(latencies.items())[:MAX_CELLS]),

@@ -1,5 +1,6 @@
 """The templates, and what they may call. Whatever they print is escaped, unless it is Markup."""
 
+import re
 from datetime import UTC, datetime
 from functools import cache
 from urllib.parse import quote, urlencode
@@ -17,14 +18,21 @@ from inferforge.wording import drafts, tasks, verdicts
 
 # A state or verdict is always its mark and its word. The tone is only a third sign.
 _TONES = {
-    "good": {"pass": "✓", "verified": "✓", "delivered": "✓✓", "better": "▲", "holds": "✓", "approved": "✓"},
-    "bad": {"fail": "✗", "rejected": "✗", "damaged": "!", "worse": "▼", "flagged": "⚑", "broken": "✗", "denied": "✗"},
+    "good": {"pass": "✓", "verified": "✓", "delivered": "✓✓", "better": "✓", "holds": "✓", "approved": "✓"},
+    "bad": {"fail": "✗", "rejected": "✗", "damaged": "!", "worse": "✗", "flagged": "⚑", "broken": "✗", "denied": "✗"},
     "warn": {"inconclusive": "?", "waiting": "◷", "handed_off": "→", "unknown": "?"},
     "odd": {"invalid": "!"},
     "live": {"running": "●"},
     "plain": {"open": "○", "abandoned": "⊘", "superseded": "↷"},
 }
-SIGNS = {word: (tone, mark) for tone, marks in _TONES.items() for word, mark in marks.items()}
+_NODE_TONES = {
+    "good": {"free": "○"},
+    "bad": {"needs_review": "!"},
+    "warn": {"cleanup_eligible": "↺"},
+    "odd": {"foreign": "◆"},
+    "live": {"held": "●", "within_window": "◔"},
+}
+SIGNS = {w: (tone, mark) for of in (_TONES, _NODE_TONES) for tone, marks in of.items() for w, mark in marks.items()}
 
 
 def sign(word: str) -> tuple[str, str]:
@@ -39,6 +47,13 @@ def moment(at: datetime | str) -> datetime:
 def ago(at: datetime | str) -> str:
     minutes = (datetime.now(UTC) - moment(at)).total_seconds() // 60
     return f"{show_duration(60 * (minutes if minutes < 60 else minutes // 60 * 60))} ago" if minutes > 0 else "just now"
+
+
+def sentence(text: str) -> str:
+    """With a capital, unless it begins with a name."""
+    return re.sub(
+        r"^(the|an?|its?|no|nothing|there|this|that|paused)\b(?![-.])", lambda word: word[0].capitalize(), text
+    )
 
 
 def exact(text: str) -> str:
@@ -76,5 +91,5 @@ def environment(root: str | None) -> Environment:
     made.globals |= {"link": link if root else None, "sign": sign, "plots": plots, "short_labels": short_labels}
     made.globals |= {"verdicts": verdicts, "tasks": tasks, "drafts": drafts}
     made.filters |= {"flat": flat, "figure": show_figure, "duration": show_duration, "value": show_value}
-    made.filters |= {"moment": moment, "ago": ago, "exact": exact, "markdown": markdown}
+    made.filters |= {"moment": moment, "ago": ago, "exact": exact, "markdown": markdown, "sentence": sentence}
     return made

@@ -49,12 +49,12 @@ def _for_markdown() -> Environment:
 
 @operation("person")
 def report(caller: Caller, task_id: str, *, markdown: bool = False) -> str:
-    found = dossier(caller, task := caller.read(task_id))
+    found = dossier(caller, caller.read(task_id))
     found |= {"version": __version__, "now": datetime.now(UTC)}
     if markdown:
         return re.sub(r"\n{3,}", "\n\n", _for_markdown().get_template("report.md").render(found))
     try:
-        found["patch"] = patch_of(caller, task.id, found["verdict"])
+        found["patch"] = patch_of(caller, found["judged"].id, found["verdict"])
     except ForgeError as error:
         found |= {"patch": None, "faults": [*found["faults"], f"The diff cannot be made: {error}"]}
     styles = (Path(__file__).with_name("static") / name for name in ("base.css", "task.css"))

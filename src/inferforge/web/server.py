@@ -38,6 +38,7 @@ _PAGES = {
     "/nodes": "nodes.nodes",
     "/journal": "journal.search",
     "/journal/compare": "journal.compare",
+    "/journal/{id}": "journal.record",
     "/skills": "skills.skills",
     "/skills/{name:path}": "skills.skill",
     "/{rest:path}": "inbox.missing",

@@ -7,7 +7,7 @@ from inferforge.ops import proposals, views
 from inferforge.web.case import case_of
 from inferforge.web.visit import Visit
 
-ROWS, MAX_ROWS = 12, 500  # of each state
+ROWS, MAX_ROWS = 12, 500  # of cards, and of each list
 
 
 def inbox(visit: Visit) -> Response:
@@ -15,14 +15,16 @@ def inbox(visit: Visit) -> Response:
     status, pending = views.status(caller, rows), proposals.pending(caller)
     cases = [
         (item, None if item["state"] == "damaged" else case_of(caller, caller.read(item["id"])))
-        for item in status["needs_you"]
+        for item in status["needs_you"][:rows]
     ]
     return visit.page(
         "inbox.html",
         status=status,
         cases=cases,
         proposals=[proposals.show(caller, each["id"]) for each in pending[:rows]],
-        not_shown=status["not_shown"] + len(pending[rows:]),
+        not_shown=status["not_shown"] + len(pending[rows:]) + len(status["needs_you"][rows:]),
+        count=len(status["needs_you"]) + len(pending),
+        is_partial=status["not_shown"] > max(0, status["counts"].get("open", 0) - rows),
         more_rows=min(4 * rows, MAX_ROWS) if rows < MAX_ROWS else None,
     )
 

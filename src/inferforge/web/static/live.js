@@ -19,7 +19,8 @@ function isInUse() {
   const log = document.getElementById("log");
   return isSending || !getSelection().isCollapsed || all("textarea, input[type=search]").some(isTyped)
     || document.activeElement.matches("select, textarea, input")
-    || (log ? !isAtEnd(log) : performance.now() - touched < CALM);
+    || ((!log || document.querySelector(".toolbar:hover, .tabs:hover")) && performance.now() - touched < CALM)
+    || (log && (!isAtEnd(log) || all("option").some((each) => each.selected !== each.defaultSelected)));
 }
 
 // What was opened, typed and focused stays, by its id. A button's id has what it decides on, so focus never moves to another question.
@@ -71,7 +72,7 @@ function say(text) {
 }
 
 async function send(form) {
-  const alert = form.closest(".actions").querySelector("[role=alert]");
+  const actions = form.closest(".actions").id;
   const place = all("[data-item]").indexOf(form.closest("[data-item]"));
   let answer;
   try {
@@ -79,11 +80,11 @@ async function send(form) {
   } catch {
     answer = { error: { message: "The dashboard did not answer, so this may not have been done.", hint: "See its terminal." } };
   }
-  alert.hidden = !answer.error;
   if (answer.error) {
-    const { message, hint = "" } = answer.error;
-    alert.textContent = `${message[0].toUpperCase()}${message.slice(1)} ${hint}`;
-    return;
+    const { message, hint } = answer.error, text = `${message[0].toUpperCase()}${message.slice(1)} ${hint ?? ""}`;
+    await refresh().catch(() => {}); // so that it shows what there is to decide now
+    const alert = document.getElementById(actions)?.querySelector("[role=alert]");
+    return alert ? Object.assign(alert, { hidden: false, textContent: text }) : say(text);
   }
   say(answer.message);
   form.reset();

@@ -1,0 +1,158 @@
+"""Each decision, made in a browser."""
+
+import re
+
+from playwright.sync_api import expect
+from support.drafting import Desk, documents, draft
+from support.evaluated import evaluated
+from support.forge import until
+from support.hostile import MARKUP
+
+from inferforge.ops import proposals, steer
+from inferforge.tasks import events
+from inferforge.tasks.life import HARNESS
+
+
+def card(page, name):
+    return page.locator(f"#case-{name}")
+
+
+def press(page, place, label, text=None, send=None):
+    """Waits for the page to say that it is done, and to take another press."""
+    expect(page.locator("body")).not_to_have_attribute("aria-busy", "true")
+    if text is not None:
+        place.get_by_text(f"{label}…").click()
+        place.get_by_role("textbox").fill(text)
+    with page.expect_response(re.compile("/act/")) as answer:
+        place.get_by_role("button", name=send or label).click()
+    return answer.value.json()
+
+
+def waiting(desk, name, action=None):
+    """A Task whose agent asks for `action`, or else asks a question."""
+    desk.at_work(task := desk.new(draft(name, title=f"{name} {MARKUP}"))[name])
+    ask = [events.Requested(action, action), events.Moved("waiting", action, "approval")]
+    desk.store.append(task, HARNESS, *(ask if action else [events.Moved("waiting", f"it asks: {MARKUP}", "answer")]))
+    return task
+
+
+def test_an_empty_workspace_says_how_to_begin(desk, visit):
+    for path in ("", "tasks"):
+        expect(visit(path)).to_contain_text("iforge task new")
+    expect(visit("nowhere", 404)).to_contain_text("no such page")
+    expect(visit("task/zz", 400)).to_contain_text('no Task "zz"')
+    expect(visit("tasks?skip=-1", 400)).to_contain_text("whole number")
+
+
+def test_each_button_records_a_persons_decision(desk, visit, page):
+    approved, denied = waiting(desk, "a", f"push\u202e {MARKUP}"), waiting(desk, "b", "deploy")
+    asking, dropped, paused = waiting(desk, "c"), waiting(desk, "d"), desk.new(draft("e"))["e"]
+    steer.pause(desk.person, paused, "lunch")
+    verified = evaluated(desk.forge.root, desk.forge.point(), token_ms=1)
+    agent = desk.at_work(author := desk.new(draft("f"))["f"])
+    cited = ['[run 1: "412.5 tok/s"]']
+    first, second = (
+        proposals.propose(agent, author, proposals.change_named(agent, constrain=text), MARKUP, cited)["id"]
+        for text in ("No FP4.", "No FP8.")
+    )
+    expect(visit()).to_contain_text("9 need you")
+    expect(card(page, approved)).to_contain_text(f"push\\u202e {MARKUP}")
+
+    press(page, card(page, approved), "Approve")
+    press(page, card(page, denied), "Deny", "not today", "Deny it")
+    press(page, card(page, asking), "Answer", "用 E5M2\nnow & then", "Send")
+    press(page, card(page, dropped), "Abandon", "stale", "Abandon it")
+    press(page, card(page, paused), "Resume")
+    press(page, card(page, author), "Tell", "look at the router", "Send")
+    press(page, card(page, first), "Approve")
+    press(page, card(page, second), "Deny", "we need it", "Deny it")
+    press(page, card(page, verified), "Accept")
+    expect(page.get_by_role("status")).to_contain_text(f"Accepted {verified}")
+    expect(card(page, verified)).to_have_count(0)
+
+    found = list(map(desk.store.load, (approved, denied, asking, dropped, paused, verified)))
+    assert [task.state for task in found] == ["running"] * 3 + ["abandoned", "open", "delivered"]
+    assert [task.reason for task in found[:4]] == ["approved", "denied: not today", "answered", "stale"]
+    assert found[2].told == [(1, "用 E5M2\nnow & then")] and desk.store.load(author).told[0][1] == "look at the router"
+    assert [each["decision"] for each in proposals.history(desk.person)] == ["approved", "denied"]
+    assert desk.store.records(verified)[-1].actor.startswith("person")
+
+    visit("tasks").get_by_role("link", name="Abandoned").click()
+    expect(page.locator(".rows > li")).to_have_count(1)
+    expect(page.locator(".rows")).to_contain_text(MARKUP)
+
+
+def test_a_decision_is_of_what_was_shown_and_what_was_typed_is_never_lost(desk, visit, page, serve):
+    task = waiting(desk, "a", "deploy the small one")
+    page.expected += ["status of 409", "ERR_CONNECTION_REFUSED"]
+    visit().get_by_text("Tell…").click()
+    page.get_by_role("textbox").fill("half a thought")
+    steer.decide(desk.person, task, False, "no")
+    big = "deploy the big one"
+    desk.store.append(task, HARNESS, events.Requested(big, big), events.Moved("waiting", big, "approval"))
+
+    assert "has changed since" in press(page, card(page, task), "Approve")["error"]["message"]
+    assert desk.store.load(task).request.action == big
+    expect(card(page, task).get_by_role("alert")).to_contain_text("nothing was done")
+    expect(card(page, task)).to_contain_text(big)
+    expect(page.get_by_role("textbox")).to_have_value("half a thought")
+
+    page.get_by_role("textbox").fill("")
+    page.keyboard.press("Escape")
+    later = waiting(desk, "b")
+    expect(card(page, later)).to_be_visible()  # with no reload
+    serve.stop()
+    expect(page.locator("#offline")).to_be_visible()
+
+
+def test_a_plan_is_approved_by_keyboard_as_its_drafts_were_shown(desk, visit, page):
+    check = {"verification": {"drafts": {"kind": "drafts"}, "review": {"kind": "review"}}}
+    plan = desk.new(draft("plan", "plan", exit={"artifacts": ["tasks.yaml"]}, **check))["plan"]
+
+    def drafts(command):
+        return documents(draft("x", "custom", verification={"unit": {"kind": "command", "run": command}}), draft("y"))
+
+    desk.put(plan, drafts("make test"))
+    desk.forge("verify", plan, code=5)
+    expect(visit()).to_contain_text("make test")
+    desk.put(plan, drafts("make clean"))
+
+    def approve():
+        expect(page.locator("body")).not_to_have_attribute("aria-busy", "true")
+        page.locator("main").focus()
+        for key in ("j", "Tab", "Tab"):
+            page.keyboard.press(key)
+        expect(page.get_by_role("button", name="Approve")).to_be_focused()
+        page.keyboard.press("Enter")
+
+    page.expected += ["status of 409"]
+    approve()
+    expect(card(page, plan)).to_contain_text("make clean")
+    assert desk.keys() == ["plan"]
+    approve()
+    expect(page.get_by_role("status")).to_contain_text("2 Tasks are made")
+    assert desk.keys() == ["plan", "x", "y"]
+
+
+def test_a_task_is_run_followed_paused_and_continued_from_its_page(coding, visit, page):
+    desk = Desk(coding)
+    coding.agent(
+        "end --question Which?",
+        'echo "$(cat $NOTES/first)"; until [ -e $NOTES/go ]; do sleep .1; done; echo second; sleep 99',
+    )
+    (coding.notes / "first").write_text(f"first {MARKUP}")
+    coding("run", task := coding.code_task(), code=5)
+    press(page, visit(f"task/{task}"), "Answer", "That one", "Send")
+    press(page, page, "Run")
+    until(lambda: len(coding.launches()) == 2)
+
+    expect(visit(f"task/{task}/logs").locator("#log")).to_contain_text(f"first {MARKUP}")
+    (coding.notes / "go").touch()
+    expect(page.locator("#log")).to_contain_text("second")
+
+    press(page, visit(f"task/{task}"), "Pause")
+    until(lambda: not desk.store.load(task).launched)
+    coding.prepare("stop", task)
+    steer.hand_off(desk.person, task, events.Handoff(*[MARKUP] * 5))
+    said = press(page, visit(f"task/{task}"), "Continue")["message"]
+    assert desk.store.load(re.search(r"Task (\w+) takes", said)[1]).supersedes == task
