@@ -11,7 +11,7 @@ import msgspec
 from inferforge.points.schema import Accelerator, Grid, Model, Point, Role, Runtime, Scenario, Topology
 from inferforge.records import log
 from inferforge.tasks import events
-from inferforge.tasks.contract import Context, Contract
+from inferforge.tasks.contract import Context, Contract, Serving
 from inferforge.tasks.verdict import Finding, Verdict
 
 
@@ -144,7 +144,10 @@ def _events(story, random):
         runtime=Runtime(version=f"0.5.{random.randrange(9)}"),
         accelerator=Accelerator(story.gpu, role.tp),
     )
-    contract = Contract(title=story.title, type=story.type, goal=story.goal, context=Context(point))
+    checks = {"serve": Serving()}
+    contract = Contract(
+        title=story.title, type=story.type, goal=story.goal, context=Context(point), verification=checks
+    )
     yield from (events.Created(contract, ""), events.Started(point, ()))
     changes = {f"runtime.args.{story.setting}": 2 ** random.randrange(14)} if story.setting else {}
     passes, routing = story.state in ("delivered", "verified"), events.Routing("claude", "it was asked for")

@@ -17,7 +17,7 @@ from inferforge.cli.spreadsheet import csv_lines
 from inferforge.errors import BadInput
 from inferforge.git import AS_HARNESS, git
 from inferforge.journal import books, index
-from inferforge.journal.entries import cells_of
+from inferforge.journal.entries import Entry, cells_of
 from inferforge.journal.search import Query, search, select
 from inferforge.ops import journal_notes, journal_search
 from inferforge.ops.caller import Caller
@@ -345,3 +345,18 @@ def test_an_agent_has_it_on_its_socket_and_as_a_tool(coding):
     assert [each["id"] for each in json.loads((coding.notes / "found").read_text())] == [known]
     tools = Tools(Caller(Actor("agent"), coding.root, Progress(), task_id))
     assert tools.journal_search("alpha", outcome="open") == f"{known} open [unverified] code: Alpha\n  Go faster."
+
+
+@pytest.mark.parametrize("text", ["", "cache"])
+def test_pages_follow_each_other_as_one_list_would(text, monkeypatch):
+    monkeypatch.setattr("inferforge.journal.search.POOL", 12)
+    with closing(sqlite3.connect(":memory:")) as db:
+        index.create(db)
+        for n in range(20):
+            at, said = datetime(2026, 1, 1 + n, tzinfo=UTC), f"The cache {n // 4}." + "\nMore." * n
+            kinds = {"kind": "note", "state": "noted", "type": "note"}
+            index.add(db, Entry(id=str(n), title="", created=at, updated=at, conclusion=said, **kinds))
+        whole = select(db, Query(text, limit=None), None)
+        pages = [select(db, Query(text, limit=5, skip=skip), None) for skip in range(0, 25, 5)]
+    assert len(whole) == 20 and [hit for page in pages for hit in page] == whole
+    assert not text or len({hit.snippet for hit in whole[:3]}) > 1

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from inferforge.cli.common import COUNT, Result, caller, command
-from inferforge.cli.journal import period
 from inferforge.cli.spreadsheet import csv_lines, csv_option
 from inferforge.cli.terminal import one_line, progress, style, table
 from inferforge.journal.search import Hit, Query
@@ -29,7 +28,7 @@ _FIELDS = ("id", "title", "state", "type", "kind", "verified", "flagged", "creat
 def search(words: tuple[str, ...], limit: int, as_csv: bool, **given: Any) -> Result:
     """Find Tasks, notes and imported results: the best matches first, or with no QUERY the latest."""
     types, states = journal_search.among("type", given["types"]), journal_search.among("outcome", given["outcomes"])
-    times = period(given["since"], given["until"])
+    times = journal_search.period(given["since"], given["until"])
     query = Query(" ".join(words), given["where"], given["metrics"], types, states, *times, limit=limit)
     hits, hints = journal_search.search(caller(), query)
     for hint in hints:

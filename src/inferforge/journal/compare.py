@@ -40,6 +40,7 @@ class Result(msgspec.Struct, kw_only=True):
     flagged: bool = False
     dimensions: dict[str, Any]
     refused: str | None = None  # why it has no ratio to the first
+    unstudied: list[str] = []  # the dimensions that, if they were under study, would give it one
 
 
 class Side(NamedTuple):
@@ -119,7 +120,7 @@ def compare(sides: Sequence[Side], vary: Collection[str] = (), metrics: Collecti
         if not any(f"{name}.".startswith(f"{word}.") for name in names):
             raise BadInput(f'none of them has the dimension "{word}".', suggest(word, names))
     for side in sides[1:]:
-        side.result.refused = _refusal(sides[0], side, names, vary)
+        side.result.refused, side.result.unstudied = _refusal(sides[0], side, names, vary)
     values = {name: [side.value(name) for side in sides] for name in (*ESSENTIAL, *names)}
     differs = {name: each for name, each in values.items() if len({*each} - {UNKNOWN}) > 1}
     keys = dict.fromkeys(key for side in sides for key in side.series)
@@ -135,21 +136,21 @@ def _is_named(dimension: str, word: str) -> bool:
     return dimension == word or (dimension.startswith(f"{word}.") and dimension not in ("model.id", "model.path"))
 
 
-def _refusal(first: Side, other: Side, names: Sequence[str], vary: Collection[str]) -> str | None:
+def _refusal(first: Side, other: Side, names: Sequence[str], vary: Collection[str]) -> tuple[str | None, list[str]]:
     def differs(name: str, *, at_origin: bool) -> bool:
         return len({side.value(name, at_origin=at_origin) for side in (first, other)} - {UNKNOWN}) > 1
 
     # Where both began with the same value, a Task has changed it, and so it is under study.
     apart = [name for name in names if differs(name, at_origin=False) and differs(name, at_origin=True)]
     if traffic := [name for name in apart if name.startswith("scenario")]:
-        return f"its traffic differs, in {', '.join(traffic)}."
+        return f"its traffic differs, in {', '.join(traffic)}.", []
     if not any(
         each.cells.keys() & first.series[key].cells for key, each in other.series.items() if key in first.series
     ):
-        return "they have no figure of the same traffic and check."
+        return "they have no figure of the same traffic and check.", []
     if stray := [name for name in apart if not any(_is_named(name, word) for word in vary)]:
-        return f"it differs in {', '.join(stray)}. If that is what you study: --vary {' --vary '.join(stray)}"
-    return None
+        return f"it differs in {', '.join(stray)}. If that is what you study: --vary {' --vary '.join(stray)}", stray
+    return None, []
 
 
 def _rows(sides: Sequence[Side], key: tuple[str, str]) -> Iterator[Row]:

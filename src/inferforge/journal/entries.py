@@ -13,11 +13,12 @@ from inferforge.points.dimensions import dimensions
 from inferforge.points.metrics import KERNEL, SERVING
 from inferforge.records.log import Record
 from inferforge.tasks.state import Task
-from inferforge.tasks.verdict import Outcome, Verdict
+from inferforge.tasks.verdict import Finding, Outcome, Verdict
 
 Kind = Literal["task", "note", "import"]
 HARNESS = "iforge"  # its name as a tool
 _TITLE = 100  # characters of a note
+_LAYOUT = {"pp": "PP", "cp": "CP", "attn_dp": "DP", "ep": "EP", "tp": "TP"}
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -46,6 +47,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cells: Cells = {}  # of its result: see `result_of`
     baseline_cells: Cells = {}  # the other arm of that Verdict
     changes: dict[str, Any] = {}  # that made the one arm from the other
+    headline: Finding | None = None  # the gate of that Verdict that says most
     attempts: tuple[Attempt, ...] = ()
     tools: tuple[str, ...] = ()  # each is NAME or NAME@VERSION
     data: tuple[str, ...] = ()  # the grants that a bound agent needs to read it (G6)
@@ -56,6 +58,22 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def caveat(self) -> str:
         """What a reader must know before trusting it. A rejection cites the harness's own measurements."""
         return "flagged" if self.flagged else "" if self.verified or self.state == "rejected" else "unverified"
+
+
+def layouts(dimensions: dict[str, Any]) -> list[str]:
+    """Each role's parallelism, like PP2-CP8-TP8."""
+    roles: dict[str, dict[str, int]] = {}
+    for name, value in dimensions.items():
+        role, _, last = name.rpartition(".")
+        if last in _LAYOUT and value != 1 and not is_setting(name):
+            roles.setdefault(role, {})[last] = value
+    return [
+        "-".join(f"{word}{sizes[each]}" for each, word in _LAYOUT.items() if each in sizes) for sizes in roles.values()
+    ]
+
+
+def is_setting(dimension: str) -> bool:
+    return ".args." in dimension or ".env." in dimension
 
 
 def of_task(task: Task) -> Entry:
@@ -81,6 +99,7 @@ def of_task(task: Task) -> Entry:
         cells=cells_of(result, "candidate") if result else {},
         baseline_cells=cells_of(result, "baseline") if result else {},
         changes=result.changes if result else {},
+        headline=_headline(result) if result else None,
         attempts=tuple(
             Attempt(block.number, each.changes, each.paths, each.verdict, each.why)
             for block in task.blocks
@@ -134,6 +153,15 @@ def of_import(record: Record[Imported], *, flagged: bool = False) -> Entry:
 def result_of(task: Task) -> Verdict | None:
     """The Verdict whose figures stand for a Task: the one that verified it, or else the one that came closest."""
     return task.verdicts[-1] if task.is_verified and task.verdicts else task.best
+
+
+def _headline(verdict: Verdict) -> Finding | None:
+    """Of the gates with a figure, the first that did not pass, or else the first; in its worst cell."""
+    if not (gates := [gate for gate in verdict.gates if gate.figure is not None and isfinite(gate.figure)]):
+        return None
+    first = min(gates, key=lambda gate: gate.verdict == "pass")
+    cells = (gate for gate in gates if (gate.expr, gate.verdict) == (first.expr, first.verdict))
+    return (min if ">" in first.expr else max)(cells, key=lambda gate: gate.figure or 0)
 
 
 def cells_of(verdict: Verdict, arm: Literal["baseline", "candidate"]) -> Cells:

@@ -13,7 +13,7 @@ import msgspec
 
 from inferforge.errors import ForgeError
 from inferforge.journal import books
-from inferforge.journal.entries import Entry, of_import, of_note, of_task
+from inferforge.journal.entries import Entry, is_setting, layouts, of_import, of_note, of_task
 from inferforge.points.dimensions import show_value
 from inferforge.points.traffic import AXES
 from inferforge.records.blobs import fingerprint
@@ -22,7 +22,7 @@ from inferforge.store.store import Store
 from inferforge.tasks.state import fold
 
 T = TypeVar("T")
-_VERSION = 3  # raise it when an Entry, its facts or its terms change: an index of another version is rebuilt
+_VERSION = 4  # raise it when an Entry, its facts or its terms change: an index of another version is rebuilt
 _BOOKS = ("notes", "imports", "retractions")
 _TABLES = {
     "entries": "(n INTEGER PRIMARY KEY, id UNIQUE, stamp, type, state, updated, data)",
@@ -33,7 +33,6 @@ _TABLES = {
 }
 CHANGED, TOOL, LOWEST, HIGHEST = ":changed", ":tool", ":lowest ", ":highest "  # the last two go before a metric
 WEIGHTS = {"title": 3.0, "conclusion": 2.0, "goal": 1.5, "labels": 1.5, "work": 0.5, "point": 0.5, "humps": 0.2}
-_LAYOUT = {"pp": "PP", "cp": "CP", "attn_dp": "DP", "ep": "EP", "tp": "TP"}
 
 
 def read(store: Store, ask: Callable[[sqlite3.Connection], T]) -> T:
@@ -80,6 +79,7 @@ def create(db: sqlite3.Connection) -> None:
         db.execute(f"DROP TABLE IF EXISTS {name}")
     for name, shape in _TABLES.items():
         db.execute(f"CREATE TABLE {name} {shape}")
+    db.execute("CREATE INDEX latest ON entries (updated DESC, id, type, state, data)")
     db.execute(f"CREATE VIRTUAL TABLE words USING fts5({', '.join(WEIGHTS)}, tokenize = 'porter unicode61')")
     db.execute(f"PRAGMA user_version = {_VERSION}")
 
@@ -184,20 +184,14 @@ def _texts(entry: Entry) -> tuple[str, ...]:
     """One for each of WEIGHTS but the last."""
     tried = [f"{name} {show_value(value)}" for each in entry.attempts for name, value in each.changes.items()]
     paths = [path for each in entry.attempts for path in each.paths]
-    point, layouts = [], dict[str, dict[str, int]]()
+    point = []
     for name, value in entry.dimensions.items():
-        role, _, last = name.rpartition(".")
-        if ".args." in name or ".env." in name:
+        last = name.rpartition(".")[2]
+        if is_setting(name):
             point.append(f"{last} {show_value(value)}")
-        elif last in _LAYOUT and value != 1:
-            layouts.setdefault(role, {})[last] = value
         elif isinstance(value, str) and not name.startswith("scenario.") and last != "startup_timeout":
             point.append(value)
-    point += [
-        "-".join(f"{word}{sizes[each]}" for each, word in _LAYOUT.items() if each in sizes)
-        for sizes in layouts.values()
-    ]
     labels = [entry.id, entry.type, entry.state, *entry.topics, *(each.removeprefix("runtime.args.") for each in tried)]
     work = [entry.work, *(each.why for each in entry.attempts), *paths]
-    lists = (labels, work, [*point, *entry.tools])
+    lists = (labels, work, [*point, *layouts(entry.dimensions), *entry.tools])
     return entry.title, entry.conclusion, entry.goal, *("\n".join(dict.fromkeys(each)) for each in lists)

@@ -2,9 +2,11 @@
 
 import sqlite3
 import sys
+from bisect import insort
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -37,6 +39,7 @@ class Query(NamedTuple):
     changed: tuple[str, ...] = ()  # a dimension that an attempt changed, or a glob of a REPO/PATH that one did
     tools: tuple[str, ...] = ()  # NAME, for any version, or NAME@VERSION
     limit: int | None = 50
+    skip: int = 0
 
 
 class Hit(NamedTuple):
@@ -52,31 +55,34 @@ def search(store: Store, query: Query, granted: Grants) -> list[Hit]:
 def select(db: sqlite3.Connection, query: Query, granted: Grants) -> list[Hit]:
     conditions = list(_conditions(query, granted))
     tests, values = " AND ".join(each.sql for each in conditions), [v for each in conditions for v in each.values]
-    question, limit = query.text.strip(), min(query.limit or sys.maxsize, sys.maxsize)
-    ask = f"SELECT n, state FROM entries WHERE {tests} ORDER BY updated DESC, id LIMIT {-1 if question else limit}"
-    states = dict(db.execute(ask, values))
+    question, skip, limit = query.text.strip(), query.skip, min(query.limit or sys.maxsize, sys.maxsize - query.skip)
     if not question:
-        entries = _entries(db, states)
+        ask = f"SELECT n FROM entries WHERE {tests} ORDER BY updated DESC, id LIMIT {limit} OFFSET {skip}"
+        entries = (_entry(db, n) for (n,) in db.execute(ask, values))
         return [Hit(entry, _cut(_text(entry).partition("\n")[0])) for entry in entries]
     from inferforge.journal import words
 
     question, ending = words.ending_of(question)
-    found = _scores(db, words.wanted(question))
-    scores = {n: found[n] * (ENDING if state in ending else 1) for n, state in states.items() if found.get(n)}
-    order = sorted(scores, key=lambda n: -scores[n])[: max(limit, POOL)]
-    entries = _entries(db, order)
-    lines = words.snippets(question, list(map(_text, entries)), SNIPPET)
-    hits = {n: Hit(entry, _cut(line)) for n, entry, line in zip(order, entries, lines, strict=True)}
+    snippet = words.snippet_for(question, SNIPPET)
+    ranked = _ranked(db, words.wanted(question), ending, Condition(tests, tuple(values)), max(skip + limit, POOL))
+
+    def hit(n: int) -> Hit:
+        return Hit(entry := _entry(db, n), _cut(snippet(_text(entry))))
+
+    pool: list[tuple[float, int, Hit]] = []
     said = Counter[str]()
-    for n in order[:POOL]:
-        scores[n] *= REPEATED ** said[hits[n].snippet]
-        said[hits[n].snippet] += 1
-    return [hits[n] for n in (*sorted(order[:POOL], key=lambda n: -scores[n]), *order[POOL:])][:limit]
+    for place, (n, score) in enumerate(ranked[:POOL]):
+        if len(pool) >= skip + limit and -pool[skip + limit - 1][0] >= score:
+            break  # none of the rest can pass those that are wanted
+        found = hit(n)
+        insort(pool, (-score * REPEATED ** said[found.snippet], place, found))
+        said[found.snippet] += 1
+    rest = ranked[max(skip, POOL) : skip + limit]
+    return [found for *_, found in pool[skip : skip + limit]] + [hit(n) for n, _ in rest]
 
 
-def _entries(db: sqlite3.Connection, numbers: Iterable[int]) -> list[Entry]:
-    bodies = (db.execute("SELECT entry FROM bodies WHERE n = ?", (n,)).fetchone()[0] for n in numbers)
-    return [msgspec.json.decode(body, type=Entry) for body in bodies]
+def _entry(db: sqlite3.Connection, n: int) -> Entry:
+    return msgspec.json.decode(db.execute("SELECT entry FROM bodies WHERE n = ?", (n,)).fetchone()[0], type=Entry)
 
 
 def _text(entry: Entry) -> str:
@@ -87,15 +93,23 @@ def _cut(line: str) -> str:
     return line[:SNIPPET] + "…" * (len(line) > SNIPPET)
 
 
-def _scores(db: sqlite3.Connection, wanted: list[dict[str, float]]) -> dict[int, float]:
-    """BM25, where each thing that was asked for counts once, by the best of the ways in which it is found."""
-    weights = ", ".join(map(str, index.WEIGHTS.values()))
-    ask = f"SELECT rowid, -bm25(words, {weights}) * ? FROM words WHERE words MATCH ?"
-    scores = Counter[int]()
-    for ways in wanted:
-        rows = [row for match, worth in ways.items() for row in db.execute(ask, (worth, match))]
-        scores.update(dict(sorted(rows)))  # of a record's rows, the highest is the last
-    return dict(scores)
+def _ranked(
+    db: sqlite3.Connection, wanted: list[dict[str, float]], ending: Collection[str], among: Condition, limit: int
+) -> list[tuple[int, float]]:
+    """By BM25, where each thing that was asked for counts once, by the best of the ways in which it is found."""
+    ways = [(thing, match, worth) for thing, each in enumerate(wanted) for match, worth in each.items()]
+    if not ways:
+        return []
+    ask = f"""WITH ways (thing, phrase, worth) AS (VALUES {", ".join(["(?, ?, ?)"] * len(ways))}),
+        found AS MATERIALIZED (
+            SELECT words.rowid AS n, thing, -bm25(words, {", ".join(map(str, index.WEIGHTS.values()))}) * worth AS score
+            FROM ways CROSS JOIN words WHERE words MATCH phrase),
+        best AS (SELECT n, max(score) AS score FROM found GROUP BY n, thing),
+        scores AS (SELECT n, sum(score) AS score FROM best GROUP BY n)
+        SELECT n, score * iif(state IN (SELECT value FROM json_each(?)), {ENDING}, 1) AS weighed
+        FROM scores CROSS JOIN entries USING (n) WHERE {among.sql}
+        ORDER BY weighed DESC, updated DESC, id LIMIT {limit}"""
+    return db.execute(ask, (*chain.from_iterable(ways), _json(ending), *among.values)).fetchall()
 
 
 def _conditions(query: Query, granted: Grants) -> Iterator[Condition]:
@@ -133,7 +147,7 @@ def misspelt(store: Store, query: Query, granted: Grants) -> list[str]:
 
 def _misspelt(db: sqlite3.Connection, query: Query, readable: Condition) -> Iterator[str]:
     def known(column: str, condition: Condition) -> list[str]:
-        among = f"{condition.sql} AND +n IN (SELECT n FROM entries WHERE {readable.sql})"
+        among = condition.sql + f" AND +n IN (SELECT n FROM entries WHERE {readable.sql})" * (readable != _ANY)
         found = db.execute(f"SELECT DISTINCT {column} FROM facts WHERE {among}", (*condition.values, *readable.values))
         return [each if isinstance(each, str) else f"{each:.12g}" for (each,) in found if each != ""]
 

@@ -5,13 +5,14 @@ A change to what `terms` returns needs a new `index._VERSION`.
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
 MAX_TERMS = 64  # of a question
 _HAN = "\u3040-\u30ff\u3400-\u9fff"  # with kana: scripts that put no space between words
 _WORD = re.compile(rf"([{_HAN}]+)|([^\W_{_HAN}]+(?:[_./-]+[^\W_{_HAN}]+)*)")
+_EDGE = "(?-i:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # of a word, or of a hump in one
 _PARTS = re.compile(r"[_./-]+")
 _FILLERS = """a about after all an and any anyone are as at be because been before but by can could did do does doesn
     don ever for from get got had has have how i if in into is isn it its me much my of on or our s should so some
@@ -171,8 +172,8 @@ def wanted(question: str) -> list[dict[str, float]]:
     return found + [{each: 1.0} for each in sorted(phrases)]
 
 
-def snippets(question: str, texts: list[str], length: int) -> list[str]:
-    """Of each text, the line that has most of the question's words, cut so that the first of them is in sight."""
+def snippet_for(question: str, length: int) -> Callable[[str], str]:
+    """Of a text, the line that has most of the question's words, cut so that the first of them is in sight."""
     roots = {_root(part) for parts in _asked(question) for part in parts}
 
     def snippet(text: str) -> str:
@@ -182,4 +183,21 @@ def snippets(question: str, texts: list[str], length: int) -> list[str]:
             return line
         return "…" + line[line.rfind(" ", first - 30, first - 10) + 1 or first - 10 :]
 
-    return [snippet(text) for text in texts]
+    return snippet
+
+
+def matcher(question: str) -> re.Pattern[str]:
+    """Finds its words in a text, and those that the glossary has for them. It is close to the index, but not exact."""
+    question = ending_of(question)[0]
+    meanings = {*_meanings(_words(question)[:MAX_TERMS])}
+    phrases = {phrase for phrase, meaning in _MEANINGS.items() if meaning in meanings}
+    phrases |= {(_root(part),) for parts in _asked(question) for part in (*parts[:MAX_TERMS], "".join(parts))}
+
+    def pattern(root: str) -> str:
+        if re.match(f"[{_HAN}]", root):
+            return root
+        rest = r"(?!\d)" if root[-1].isdigit() else "(?:ism|ation|ing|ed|es|s|e|ly)?" * (len(root) > 2) + _EDGE
+        return _EDGE + re.escape(root).replace("iz", "i[sz]") + rest
+
+    longest = sorted(phrases, key=lambda phrase: -len("".join(phrase)))
+    return re.compile("|".join("[ _-]?".join(map(pattern, phrase)) for phrase in longest) or "(?!)", re.IGNORECASE)
