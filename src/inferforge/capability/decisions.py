@@ -12,6 +12,7 @@ from inferforge.progress import Progress
 from inferforge.skills import versions
 from inferforge.skills.read import Items
 from inferforge.tasks.contract import DECISIONS, SKILLS, Decisions
+from inferforge.tasks.state import Task
 from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check
 from inferforge.verify.checks.citations import CITATION, SHOWN, look_up
@@ -27,6 +28,11 @@ def read_decisions(data: bytes) -> list[Decision]:
             many = isinstance(document.data, list)
             found += convert(document.data, tuple[Decision, ...]) if many else [convert(document.data, Decision)]
     return found
+
+
+def decisions_of(workspace: Workspace, task: Task) -> list[Decision]:
+    """Those that a Capability Task was verified with."""
+    return read_decisions(workspace.store.journal.blobs.get(task.verdicts[-1].artifacts[DECISIONS]))
 
 
 class DecisionsCheck(Check):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inferforge.capability import copy, rules
-from inferforge.capability.decisions import read_decisions
+from inferforge.capability.decisions import decisions_of
 from inferforge.capability.replay import NOT_REPLAYED, reference
 from inferforge.capability.scan import scan
 from inferforge.capability.triggers import MAX_DELTA, Survey
@@ -16,7 +16,7 @@ from inferforge.progress import Progress
 from inferforge.records.files import locked
 from inferforge.skills import baseline, versions
 from inferforge.skills.read import Items
-from inferforge.tasks.contract import DECISIONS, SKILLS, Contract, Decisions, Replay
+from inferforge.tasks.contract import SKILLS, Contract, Decisions, Replay
 from inferforge.tasks.life import Actor
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
@@ -91,8 +91,7 @@ def _merged(workspace: Workspace, task: Task) -> tuple[str, Items, list[str]]:
 def _adopt(workspace: Workspace, actor: Actor, task: Task, progress: Progress) -> None:
     assert task.contract.decides
     (base, items, changed), verdict = _merged(workspace, task), task.verdicts[-1]
-    decisions = read_decisions(workspace.store.journal.blobs.get(verdict.artifacts[DECISIONS]))
-    made = [each.line for each in decisions if each.decision != "no_change"]
+    made = [each.line for each in decisions_of(workspace, task) if each.decision != "no_change"]
     summary = [f"{'; '.join(made) or 'No Change'}.", *(note for note in verdict.notes if note.startswith(NOT_REPLAYED))]
     if changed and base != task.contract.decides.baseline:
         summary.append("Other Skills changed meanwhile, and were not replayed with this.")

@@ -10,12 +10,12 @@ from inferforge.cli.terminal import clean, one_line, table
 from inferforge.ops import skills
 from inferforge.skills.baseline import Drift
 from inferforge.skills.read import Item
+from inferforge.wording.skills import UNTAKEN, advice
 
 _WHICH = options(
     click.option("--task", "task_id", metavar="ID", help="As this Task was given them."),
     click.option("--version", metavar="VERSION", help="As they are in this version.  [default: the baseline]"),
 )
-_UNTAKEN = "There is no baseline yet. The first Task to start takes it from what is then on disk."
 
 
 @click.group()
@@ -36,7 +36,7 @@ def list_(task_id: str | None, version: str | None) -> Result:
         [item.key, item.scope or "tool", "protected" * item.protected, one_line(item.description, 70)]
         for item in sorted(items.values(), key=lambda item: (item.kind, item.repo, item.name))
     ]
-    foot = f"Version {version[:12]}" if version else _UNTAKEN if items else "It started before there were Skills."
+    foot = f"Version {version[:12]}" if version else UNTAKEN if items else "It started before there were Skills."
     return Result([_about(item, version) for item in items.values()], lambda: [*table(rows), foot])
 
 
@@ -46,7 +46,7 @@ def list_(task_id: str | None, version: str | None) -> Result:
 def show(name: str, task_id: str | None, version: str | None) -> Result:
     """Print a Skill or a Tool, as an agent gets it."""
     version, item = skills.show(caller(), name, task_id, version)
-    foot = f"Files: {', '.join(sorted(item.files))}. {f'Version {version[:12]}' if version else _UNTAKEN}"
+    foot = f"Files: {', '.join(sorted(item.files))}. {f'Version {version[:12]}' if version else UNTAKEN}"
     return Result(_about(item, version) | {"text": item.text}, lambda: map(clean, [*item.text.splitlines(), "", foot]))
 
 
@@ -64,7 +64,7 @@ def history() -> Result:
         for record in records
     ]
     value = [asdict(record.event) | {"at": record.at, "actor": record.actor} for record in records]
-    return Result(value, lambda: table(rows) or [_UNTAKEN])
+    return Result(value, lambda: table(rows) or [UNTAKEN])
 
 
 def _drift(each: Drift) -> dict[str, object]:
@@ -79,16 +79,9 @@ def check() -> Result:
     def lines() -> Iterator[str]:
         for each in (*drift, *strays):
             yield clean(f"{each.change:8} {each.key}  {each.fault or each.place or ''}".rstrip())
-        if version and any(not each.fault for each in drift):
-            yield "These changes were made outside a Capability Task, so they do not reach an agent."
-            yield "To have them verified and adopted: iforge capability --adopt"
-        if any(each.fault for each in drift):
-            yield "What is invalid does not reach an agent as it is."
-        if strays:
-            yield "A copy in a Task's folder or an agent's settings does not reach an agent. To adopt one, put it in"
-            yield "skills/, or merge it into its repo; and then run: iforge capability --adopt"
+        yield from advice(drift, strays)
         if not version or not (drift or strays):
-            yield f"Nothing differs from the baseline, version {version[:12]}." if version else _UNTAKEN
+            yield f"Nothing differs from the baseline, version {version[:12]}." if version else UNTAKEN
 
     value = {"version": version or None, "drift": list(map(_drift, drift)), "strays": list(map(_drift, strays))}
     return Result(value, lines, int(bool(drift or strays)))

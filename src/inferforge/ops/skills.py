@@ -2,16 +2,22 @@
 
 import shlex
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from inferforge.errors import BadInput, suggest
+from inferforge.errors import BadInput, ForgeError, suggest
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Record
 from inferforge.skills import baseline, given, versions
 from inferforge.skills.baseline import Adopted, Baseline, Drift
 from inferforge.skills.read import Item
+from inferforge.tasks.contract import DECISIONS
 from inferforge.tasks.events import Executed
 from inferforge.tasks.life import ANYONE
+from inferforge.tasks.state import Task
+
+if TYPE_CHECKING:
+    from inferforge.capability.rules import Decision
 
 
 class Checked(NamedTuple):
@@ -53,11 +59,29 @@ def history(caller: Caller) -> list[Record[Adopted]]:
 
 
 @operation("person")
+def decided(caller: Caller, task_id: str) -> tuple[Task | None, list["Decision"]]:
+    """A Task of the history, and its decisions. Either may be damaged, and a clone has no blobs."""
+    from inferforge.capability.decisions import decisions_of
+
+    task = None
+    with suppress(ForgeError):
+        task = caller.store.load(task_id)
+        if task.verdicts and DECISIONS in task.verdicts[-1].artifacts:
+            return task, decisions_of(caller.workspace, task)
+    return task, []
+
+
+@operation("person")
+def drift(caller: Caller) -> list[Drift]:
+    return baseline.drift(caller.workspace)
+
+
+@operation("person")
 def check(caller: Caller) -> Checked:
     from inferforge.skills.strays import strays
 
     version, items = baseline.peek(caller.workspace)
-    return Checked(version, baseline.drift(caller.workspace), list(strays(caller.workspace, items)))
+    return Checked(version, drift(caller), list(strays(caller.workspace, items)))
 
 
 @operation(*ANYONE, own=True)

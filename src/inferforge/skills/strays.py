@@ -25,9 +25,10 @@ def strays(workspace: Workspace, baseline: Items) -> Iterator[Drift]:
         for name in sorted(found.places.keys() & by_name.keys()):
             if name not in found.items or found.items[name].files != by_name[name].files:
                 yield Drift(by_name[name].key, "edited", found.places[name], found.items.get(name))
-    for folder in sorted(workspace.task_folder("").glob("*/")):
-        with suppress(ForgeError):  # a folder that is no Task's
-            if (task := workspace.store.load(folder.name)).state in UNFINISHED:
+    for task_id in sorted(row.id for row in workspace.store.query(lambda index: index.rows(UNFINISHED))):
+        with suppress(ForgeError):  # its records or its Skills are damaged
+            if (folder := workspace.task_folder(task_id)).is_dir():
+                task = workspace.store.load(task_id)
                 own = [
                     (folder / name / "skills", "", folder) for name in _LOOKED_IN if not (folder / name).is_symlink()
                 ]
