@@ -8,6 +8,7 @@ from inferforge.store.constraints import constraints
 from inferforge.store.index import Row
 from inferforge.store.store import Store
 from inferforge.tasks.state import Task
+from inferforge.workspace.root import Workspace
 
 
 def obstacle(store: Store, task: Task) -> ForgeError | None:
@@ -17,6 +18,18 @@ def obstacle(store: Store, task: Task) -> ForgeError | None:
     except ForgeError as error:
         return error
     return None
+
+
+def hindrance(workspace: Workspace, task: Task) -> ForgeError | None:
+    """Its obstacle, or else that its imports conflict."""
+    if (error := obstacle(workspace.store, task)) or not (task.imports[1:] or task.contract.type == "integration"):
+        return error
+    from inferforge.delivery.faults import clash
+
+    try:
+        return clash(workspace, task)
+    except ForgeError as cause:  # they cannot even be merged
+        return cause
 
 
 def ready(store: Store) -> list[Row]:

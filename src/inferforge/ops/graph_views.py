@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from inferforge.errors import BadInput, ForgeError, Waiting, suggest
+from inferforge.delivery.readiness import hindrance
+from inferforge.errors import BadInput, Waiting, suggest
 from inferforge.graph import picture as pictures
 from inferforge.graph.edges import kind_of
 from inferforge.graph.picture import Node, Picture
-from inferforge.graph.ready import NotYet, check_ready, is_withdrawn
+from inferforge.graph.ready import NotYet, is_withdrawn
 from inferforge.ops.caller import Caller, operation
 from inferforge.store.constraints import constraints
 from inferforge.store.index import Index, Row
@@ -102,22 +103,15 @@ def check(caller: Caller) -> list[Trouble]:
 
 
 def _unstartable(caller: Caller, rows: dict[str, Row], handoffs: list[Edge]) -> Iterator[Trouble]:
-    from inferforge.delivery.faults import clash
-
-    load, binding = cache(caller.store.load), constraints(caller.store)
+    load = cache(caller.store.load)
     known = [(rows[edge.source], rows[edge.target]) for edge in handoffs if edge.source in rows]
     suspects = {target.id for source, target in known if source.state not in (*UNFINISHED, "verified", "delivered")}
     suspects |= {target.id for source, target in known if source.flagged}
     for row in rows.values():
         if row.state in UNFINISHED and (row.id in suspects or row.type in (*JUDGES, "release")):
-            try:
-                if not load(row.id).started:
-                    check_ready(load(row.id), load, binding)
-                    if row.type == "integration" and (conflict := clash(caller.workspace, load(row.id))):
-                        raise conflict
-            except ForgeError as error:
-                if not isinstance(error, NotYet | Waiting):
-                    yield Trouble(row.id, error.rule, error.message, error.hint)
+            error = None if load(row.id).started else hindrance(caller.workspace, load(row.id))
+            if error and not isinstance(error, NotYet | Waiting):
+                yield Trouble(row.id, error.rule, error.message, error.hint)
     for source, target in known:
         if is_withdrawn(source.state, target.state) and load(target.id).started:
             yield Trouble(target.id, "R4", f"it started on Task {source.id}, now {source.state}.", is_fault=False)

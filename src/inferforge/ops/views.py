@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from inferforge.delivery.linking import followers, importers
-from inferforge.delivery.readiness import obstacle
+from inferforge.delivery.readiness import hindrance
 from inferforge.errors import ForgeError, Waiting
 from inferforge.graph.ready import NotYet
 from inferforge.loop.driver import is_driven, next_step
@@ -160,21 +160,13 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
     return view | {"not_shown": more, "passed_on": numbers.get("verified", 0) - unaccepted, "counts": numbers}
 
 
-def _hindrance(caller: Caller, task: Task) -> ForgeError | None:
-    if (error := obstacle(caller.store, task)) or not task.imports[1:]:
-        return error
-    from inferforge.delivery.faults import clash
-
-    return clash(caller.workspace, task)
-
-
 def _placed(caller: Caller, task: Task) -> tuple[str, View]:
     item = brief(task)
     if task.state == "running" or task.waits_for in NO_PERSON:
         if not is_driven(caller.workspace, task.id):
             return "needs_you", item | {"reason": "nothing is running it"}
         return "running", item | {"reason": task.reason if task.waits_for else "", "next": f"iforge logs -f {task.id}"}
-    if task.state == "open" and (error := _hindrance(caller, task)):
+    if task.state == "open" and (error := hindrance(caller.workspace, task)):
         group = "open" if isinstance(error, NotYet | Waiting) else "needs_you"
         return group, item | {"reason": error.message, "next": error.hint}
     if task.state in ("handed_off", "rejected") and (later := followers(caller.store, task.id)):
