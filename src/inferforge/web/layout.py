@@ -22,7 +22,7 @@ from inferforge.web.dot import Placing, Shape, Spot
 WIDTH, GUTTER, GAP, MARGIN, HEAD, FOOT = 188, 56, 10, 32, 30, 20
 PITCH = WIDTH + GUTTER
 FOLD = 6  # of the like edges of a Shared repo or an external system, more than this are drawn only on demand
-MAX_SPANS = 1500  # Graphviz's time goes by how many columns a band's arrows cross
+MAX_SPANS = 600  # Graphviz's time goes by how many columns a band's arrows cross
 _LANES = (12, -12, 0, -6, 6)  # from the middle of a gutter
 _PORTS = {"handoff": (0, 0), "state": (-15, -7), "control": (7, 15)}  # out and in, from the middle of a side
 

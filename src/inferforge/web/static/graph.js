@@ -29,7 +29,7 @@ function rest() {
   if (!canvas) return;
   canvas.classList.remove("moving");
   sharpAt = view.scale;
-  byId("bands").style.cssText = `--scale: ${view.scale}; --left: ${(12 - view.x) / view.scale}px`;
+  byId("bands").style.cssText = `--scale: ${view.scale}; --left: ${(12 - view.x) / view.scale}px; --top: ${-view.y / view.scale}px`;
   history.replaceState({ view }, "");
 }
 
