@@ -32,7 +32,7 @@ def _lines(found: Stats) -> Iterator[str]:
             ["Archived", words.archived(found)],
             ["Median lifetime", words.lifetime(found)],
             ["Their time", ", ".join(f"{show_duration(seconds)} {word}" for word, seconds in spans.items())],
-            ["Counted apart", words.apart(found)],
+            ["Counted apart", f"{found.open:,} open, {len(found.invalid):,} invalid"],
             *(["", one_line(line)] for line in words.invalid(found)),
         ]
     )

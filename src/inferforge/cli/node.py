@@ -38,7 +38,7 @@ def _listed(found: list[NodeState], *, detail: bool) -> Iterator[str]:
             claims = [[c.id, f"Task {c.task}", c.purpose, c.owner, c.state, c.reason] for c in each.claims]
             yield from table([list(map(one_line, row)) for row in claims], indent="  ")
             yield from [f"  waiting: {one_line(', '.join(each.waiting))}"] if each.waiting else []
-    if any(" observed" in each.reason for each in found):
+    if any(map(words.lacks_samples, found)):
         yield style("To look now: iforge node collect", "dim")
 
 

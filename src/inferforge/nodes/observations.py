@@ -89,6 +89,11 @@ class Observations:
         names = self._exchange.git("for-each-ref", "--format=%(refname:lstrip=3)", REFS).split() if fetched else []
         return list(dict.fromkeys([self._registry.clone, *names]))
 
+    @property
+    def fetched(self) -> float | None:
+        """When the other collectors' Runs last came."""
+        return stamp.stat().st_mtime if (stamp := self._exchange.folder / "fetched").exists() else None
+
     def _files(self, collector: str, names: Sequence[str]) -> list[bytes | None]:
         if collector != self._registry.clone:
             return self._exchange.contents([f"{REFS}/{collector}:{name}" for name in names])
@@ -155,6 +160,7 @@ class Observations:
                     self._exchange.commit("refs/draft", present, "Observations")
                     self._exchange.talk("push", url, f"+refs/draft:{ref}")
             self._exchange.talk("fetch", url, f"+{REFS}/*:{REFS}/*")
+            (self._exchange.folder / "fetched").touch()
             stamp = self._exchange.folder / "pruned"
             if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > 300:
                 self._exchange.git("prune", "--expire=1.minute.ago")  # a reader may still be at the last version

@@ -8,8 +8,6 @@ from inferforge.journal.stats import Life, Stats, life_of, stats
 from inferforge.ops.caller import Caller, operation
 from inferforge.store.index import Index, Row
 
-FITTED = 50  # Tasks
-
 
 class Flight(NamedTuple):
     since: int  # Unix times
@@ -20,24 +18,24 @@ class Flight(NamedTuple):
     has_earlier: bool  # whether any was created before it
 
 
-def _fitted(index: Index, until: int) -> tuple[int, int] | None:
-    """A window around the last Tasks before `until`. One that lasted much longer than the others is cut."""
-    lives = [life_of(row.id, moves) for row, moves in index.lives(-inf, until, FITTED + 1)]
+def _fitted(index: Index, until: int, count: int) -> tuple[int, int] | None:
+    """A window around the last `count` Tasks before `until`. One that lasted much longer than the others is cut."""
+    lives = [life_of(row.id, moves) for row, moves in index.lives(-inf, until, count + 1)]
     if not lives:
         return None
     ends = [each.archived.timestamp() if each.archived else inf for each in lives]
-    since, until = floor(min(each.created for each in lives[:FITTED]).timestamp()), floor(min(max(ends) + 1, until))
-    if ends[FITTED:] and ends[FITTED] < until - 1:
-        since = max(since, ceil(ends[FITTED]))
+    since, until = floor(min(each.created for each in lives[:count]).timestamp()), floor(min(max(ends) + 1, until))
+    if ends[count:] and ends[count] < until - 1:
+        since = max(since, ceil(ends[count]))
     return min(since, until - 1), until
 
 
 @operation("person")
 def flight(caller: Caller, until: int, span: int | None, limit: int, skip: int = 0) -> Flight:
-    """With no `span`, in seconds, the window fits the work before `until`."""
+    """With no `span`, in seconds, the window fits the last `limit` Tasks before `until`."""
 
     def ask(index: Index) -> Flight:
-        window = (until - span, until) if span else _fitted(index, until) or (until - 1, until)
+        window = (until - span, until) if span else _fitted(index, until, limit) or (until - 1, until)
         tasks = [(row, life_of(row.id, moves)) for row, moves in index.lives(*window, limit, skip)]
         damaged = [row.id for row in index.rows(("damaged",))]
         figures = stats((life for _, life in tasks), damaged, *(datetime.fromtimestamp(at, UTC) for at in window))

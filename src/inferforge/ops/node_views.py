@@ -14,7 +14,7 @@ from inferforge.ops.caller import Caller, operation
 from inferforge.ops.nodes import survey
 from inferforge.records.log import Damaged
 
-_UNHEARD = "idle, but the remote has not lately said who has claimed it"
+_UNHEARD = "idle, but colleagues' claims and samples were not fetched lately"
 
 
 class Fleet(NamedTuple):
@@ -23,7 +23,7 @@ class Fleet(NamedTuple):
     window: float  # the policy, in seconds
     max_gap: float
     is_shared: bool
-    fetched: float | None  # when the remote last answered
+    fetched: float  # when both claims and samples had last come from the remote; 0 if never
     is_behind: bool  # that is too long ago for anything to be shown free
 
 
@@ -37,8 +37,9 @@ class Past(NamedTuple):
 @operation("person")
 def fleet(caller: Caller) -> Fleet:
     observations = Observations(registry := Registry(caller.workspace))
-    ledger, fetched, is_shared = registry.read(), registry.fetched, bool(registry.remote)
-    is_behind = is_shared and abs(time.time() - (fetched or 0)) > observations.max_gap
+    ledger, is_shared = registry.read(), bool(registry.remote)
+    fetched = min(registry.fetched or 0, observations.fetched or 0)
+    is_behind = is_shared and abs(time.time() - fetched) > observations.max_gap
     nodes = survey(registry, ledger, (), _UNHEARD * is_behind)
     return Fleet(nodes, ledger, observations.window, observations.max_gap, is_shared, fetched, is_behind)
 

@@ -1,6 +1,7 @@
 """The Node Registry: Nodes, claims by hand, and their states."""
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -187,7 +188,8 @@ def status(caller: Caller, names: Sequence[str]) -> list[NodeState]:
     """From what has been observed; it probes nothing."""
     registry = Registry(caller.workspace)
     try:
-        if registry.refresh(RECENT):
+        has_fetched = registry.refresh(RECENT)  # a claim's fetch brings no observations
+        if has_fetched or (registry.remote and time.time() - (Observations(registry).fetched or 0) > RECENT):
             Observations(registry).exchange(publish=False)
     except Offline as error:
         caller.progress.step(error.message)

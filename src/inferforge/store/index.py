@@ -129,8 +129,9 @@ class Index:
 
     def lives(self, since: float, until: float, limit: int, skip: int = 0) -> list[tuple[Row, list[Move]]]:
         """The Tasks that were in flight within these Unix times: the unfinished, and then the latest archived."""
-        query = f"""SELECT {_COLUMNS}, moves FROM lives CROSS JOIN tasks USING (id)
-            WHERE ended >= ? AND began < ? ORDER BY ended DESC, began DESC, lives.id DESC LIMIT ? OFFSET ?"""
+        order = "ORDER BY ended DESC, began DESC, lives.id DESC"
+        chosen = f"SELECT id FROM lives WHERE ended >= ? AND began < ? {order} LIMIT ? OFFSET ?"  # reads only `by_end`
+        query = f"SELECT {_COLUMNS}, moves FROM ({chosen}) CROSS JOIN lives USING (id) JOIN tasks USING (id) {order}"
         found = self._db.execute(query, (since, until, limit, skip))
         return [(Row(*row), msgspec.json.decode(moves, type=list[Move])) for *row, moves in found]
 

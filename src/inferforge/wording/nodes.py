@@ -15,5 +15,9 @@ def kind(node: NodeState) -> str:
     return f"{node.launcher} {node.model}" if node.launcher in SCHEDULERS else devices(len(node.gpus), node.model)
 
 
+def lacks_samples(node: NodeState) -> bool:
+    return " observed" in node.reason
+
+
 def where(rooms: Iterable[Room]) -> str:
     return ", ".join(f"{room.node}{' GPU ' * bool(room.gpus)}{','.join(room.gpus)}" for room in rooms)

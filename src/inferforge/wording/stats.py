@@ -14,9 +14,5 @@ def lifetime(found: Stats) -> str:
     return "–" if found.median_lifetime_seconds is None else show_duration(found.median_lifetime_seconds)
 
 
-def apart(found: Stats) -> str:
-    return f"{found.open:,} open, {len(found.invalid):,} invalid"
-
-
 def invalid(found: Stats) -> list[str]:
     return [f"{name}: {cause}" for name, cause in list(found.invalid.items())[:SHOWN]]
