@@ -15,7 +15,7 @@ KEY = "sk-made-up-0123456789"
 
 def test_sglang_from_a_launch_script_to_a_benchmark_and_back_to_a_point(real, sglang_python, model):
     flags = "--device cpu --attention-backend torch_native --max-total-tokens 4096 --max-running-requests 4"
-    flags += " --sleep-on-idle"
+    flags += " --sleep-on-idle --dtype float32"
     script = (
         f"CUDA_VISIBLE_DEVICES= '{sglang_python}' -m sglang.launch_server --model '{model}' {flags} --api-key {KEY}"
     )

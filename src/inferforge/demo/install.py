@@ -14,7 +14,6 @@ from inferforge.records.files import cache_folder, locked, write_whole
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = Path(__file__).with_name("files")
-_QUICK_START = b'import os; "DEMO_QUICK_START" in os.environ and __import__("quick_start")\n'
 _DOWNLOAD = """
 import sys, huggingface_hub
 wanted = ["*.json", "*.txt", "*.safetensors"]
@@ -43,10 +42,20 @@ def engine_python(engine: str, progress: Progress) -> Path:
         steps["installing torchvision"] = [*pip, "--no-deps", *any_python, "torchvision==0.16.2"]
         steps["standing in for SGLang's CPU kernels"] = ["cp", str(FILES / "sgl_kernel.py"), packages]
     _make(folder, steps, progress)
-    if engine == "sglang" and not Path(packages, "quick_start.pth").exists():
-        write_whole(Path(packages, "quick_start.py"), (FILES / "quick_start.py").read_bytes())
-        write_whole(Path(packages, "quick_start.pth"), _QUICK_START)
+    if engine == "sglang":
+        _add_quick_start(Path(packages))
     return python
+
+
+def _add_quick_start(packages: Path) -> None:
+    files = {
+        "quick_models/llama.py": b"from sglang.srt.models.llama import EntryClass\n",
+        "quick_start.py": (FILES / "quick_start.py").read_bytes(),
+        "quick_start.pth": b'import os; "DEMO_QUICK_START" in os.environ and __import__("quick_start")\n',
+    }
+    for name, data in files.items():
+        if not (packages / name).exists() or (packages / name).read_bytes() != data:
+            write_whole(packages / name, data)
 
 
 def model_folder(progress: Progress) -> Path:
