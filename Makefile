@@ -27,10 +27,10 @@ lint: .venv/installed-dev
 unit: measuring waiting cluster
 
 measuring: .venv/installed-dev
-	$(BIN)/pytest -q -m "not real and not gpu and not cluster" -n 3 --dist worksteal $(addprefix --ignore=,$(WAITING))
+	$(BIN)/pytest -q -m "not real and not gpu and not cluster" -n 4 --dist worksteal $(addprefix --ignore=,$(WAITING))
 
 waiting: .venv/installed-dev
-	$(BIN)/pytest -q -n 4 --dist worksteal $(WAITING)
+	$(BIN)/pytest -q -n 5 --dist worksteal $(WAITING)
 
 cluster: .venv/installed-dev
 	$(BIN)/pytest -q -m cluster tests/launch

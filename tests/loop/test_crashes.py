@@ -37,11 +37,11 @@ def test_a_driver_that_is_killed_anywhere_loses_nothing_and_launches_nothing_twi
     task_id, random, seen = coding.json("task", "new", "task.yaml")[0]["id"], Random(4), ""
     lock = coding.root / ".forge/drivers" / task_id
     kills = count()
-    while next(kills) < KILLS or len(coding.launches()) < BLOCKS:
+    while (kill := next(kills)) < KILLS or len(coding.launches()) < BLOCKS:
         lock.unlink(missing_ok=True)
         with coding.start("run", task_id) as driver:
             until(lambda: lock.exists() or driver.poll() is not None)
-            time.sleep(random.uniform(0, 0.7))
+            time.sleep(random.uniform(0, 0.7 + max(0, kill - KILLS) / 5))  # a busy machine must get on too
             assert driver.poll() is None, driver.communicate()
             driver.kill()
         assert log_of(coding, task_id).startswith(seen)
