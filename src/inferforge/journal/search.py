@@ -98,6 +98,17 @@ def _ranked(
 ) -> list[tuple[int, float]]:
     """By BM25, where each thing that was asked for counts once, by the best of the ways in which it is found."""
     ways = [(thing, match, worth) for thing, each in enumerate(wanted) for match, worth in each.items()]
+    # BM25 gives next to nothing for a word that most records have, and scoring them all is most of the time.
+    half, count = db.execute("SELECT count(*) / 2 FROM entries").fetchone()[0], "SELECT count(*) FROM words(?)"
+    telling = [way for way in ways if db.execute(count, way[1:2]).fetchone()[0] <= half]
+    if telling != ways and len(found := _scored(db, telling, ending, among, limit)) == limit:
+        return found
+    return _scored(db, ways, ending, among, limit)
+
+
+def _scored(
+    db: sqlite3.Connection, ways: list[tuple[int, str, float]], ending: Collection[str], among: Condition, limit: int
+) -> list[tuple[int, float]]:
     if not ways:
         return []
     ask = f"""WITH ways (thing, phrase, worth) AS (VALUES {", ".join(["(?, ?, ?)"] * len(ways))}),

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -158,10 +159,21 @@ class LocalLauncher:
         write_whole(folder / "started.json", msgspec.json.encode(Started(0, 0, time.time(), labels)))
 
     def runs(self, prefix: str | tuple[str, ...] = "") -> list[Run]:
-        names = os.listdir(self.folder) if self.folder.is_dir() else []  # noqa: PTH208 (a glob is five times slower)
+        changed = self.folder.stat().st_mtime if self.folder.is_dir() else None
+        names = _listed(self.folder, changed) if changed and time.time() - changed > 2 else _names(self.folder)
         folders = [self.folder / name for name in names if name.startswith(prefix)]
         folders = [folder for folder in folders if (folder / "started.json").exists()]
         return [*sorted(map(LocalRun, folders), key=lambda run: run.started.at)]
+
+
+def _names(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a glob is five times slower)
+
+
+@lru_cache(16)
+def _listed(folder: Path, changed: float) -> list[str]:
+    """There is a run for each turn of each Task. Only a time that is well past shows that none has been added."""
+    return _names(folder)
 
 
 def _boot_time() -> float:

@@ -1,6 +1,7 @@
 """The Journal's git repository: where each Task's logs lie, and their commits."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from inferforge.git import AS_HARNESS, GitError, git
@@ -33,6 +34,12 @@ class Journal:
         return git(self.folder, *args, env=AS_HARNESS | {"GIT_DIR": ".git"}, hold=hold)
 
     def head(self) -> str:
+        with suppress(OSError, KeyError):  # every query asks, and git takes longer to start than most of them to run
+            branch = ((top := self.folder / ".git") / "HEAD").read_text().removeprefix("ref: ").strip()
+            if (top / branch).exists():
+                return (top / branch).read_text().strip()
+            packed = (line.partition(" ") for line in (top / "packed-refs").read_text().splitlines())
+            return {name: commit for commit, _, name in packed}[branch]
         try:
             return self._git("rev-parse", "HEAD")
         except GitError:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment
@@ -17,7 +18,7 @@ from inferforge.web.patch import patch_of
 from inferforge.web.render import environment, exact
 
 # Not all punctuation, so that the source reads well too. A mention or a bare link is broken by a word joiner.
-_MARKS = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKS = re.compile(r"[\\`*\[\]|~&#$]|<(?!= )|(?<![a-z])_|_(?![a-z])|^>|^[-+=](?!\d)|(?<=\d)[.)](?= |$)")
 _LINKS = re.compile(r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
 
 
@@ -41,7 +42,10 @@ def _as_block(text: str) -> Markup:
     return Markup(f"{_ticks(text, 3)}text\n{exact(text)}\n{_ticks(text, 3)}")
 
 
-def _for_markdown() -> Environment:
+@cache
+def _templates(*, markdown: bool) -> Environment:
+    if not markdown:
+        return environment(None)
     made = environment(None).overlay(autoescape=False, finalize=_as_text, keep_trailing_newline=True)
     made.filters = made.filters | {"code": _as_code, "block": _as_block}
     return made
@@ -52,14 +56,14 @@ def report(caller: Caller, task_id: str, *, markdown: bool = False) -> str:
     found = dossier(caller, caller.read(task_id))
     found |= {"version": __version__, "now": datetime.now(UTC)}
     if markdown:
-        return re.sub(r"\n{3,}", "\n\n", _for_markdown().get_template("report.md").render(found))
+        return re.sub(r"\n{3,}", "\n\n", _templates(markdown=True).get_template("report.md").render(found))
     try:
         found["patch"] = patch_of(caller, found["judged"].id, found["verdict"])
     except ForgeError as error:
         found |= {"patch": None, "faults": [*found["faults"], f"The diff cannot be made: {error}"]}
     styles = (Path(__file__).with_name("static") / name for name in ("base.css", "task.css"))
     found |= {"style": Markup("".join(path.read_text(encoding="utf-8") for path in styles)), "policy": POLICY}
-    return environment(None).get_template("report.html").render(found)
+    return _templates(markdown=False).get_template("report.html").render(found)
 
 
 def write(caller: Caller, task_id: str, path: Path | None = None, *, markdown: bool = False) -> Path:

@@ -35,6 +35,10 @@ def notes(verdict: Verdict) -> list[str]:
     return [f"{name} is waived: {reason}" for name, reason in verdict.waived.items()] + list(verdict.notes)
 
 
+def unjudged(verdict: Verdict) -> list[str]:
+    return list(dict.fromkeys(gate.expr for gate in verdict.gates if gate.verdict == "skipped"))
+
+
 def cost(verdict: Verdict) -> str:
     launches = list(verdict.launches.values())
     parts = [f"{verdict.pairs} pair{'s' * (verdict.pairs > 1)}"] if verdict.pairs else []

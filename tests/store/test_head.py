@@ -1,0 +1,15 @@
+from support.upstream import git
+
+from inferforge.workspace import root
+
+
+def test_the_journals_head_is_gits_however_git_keeps_it(tmp_path):
+    journal = root.create(tmp_path).store.journal
+    for number, step in enumerate(
+        (["status"], ["pack-refs", "--all"], ["switch", "-c", "a/b"], ["switch", "--detach"])
+    ):
+        git(journal.folder, *step)
+        assert journal.head() == git(journal.folder, "rev-parse", "HEAD")
+        (journal.folder / str(number)).touch()
+        journal.checkpoint("More")
+        assert journal.head() == git(journal.folder, "rev-parse", "HEAD")
