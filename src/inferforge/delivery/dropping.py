@@ -23,7 +23,7 @@ def drop(workspace: Workspace, actor: Actor, first: Task, reason: str, progress:
     """
     if first.state == "delivered":
         raise ForgeError(f"Task {first.id} is delivered.", "Unlink what should not import it.", rule="T7")
-    store, changed = workspace.store, dict[str, Task]()
+    store, changed, queued = workspace.store, dict[str, Task](), {first.id}
 
     def abandon(task: Task, why: str) -> Task:
         decide = partial(ending, move=Moved("abandoned", why))
@@ -41,7 +41,8 @@ def drop(workspace: Workspace, actor: Actor, first: Task, reason: str, progress:
         for each, edge in waiting_in_vain(store, task):
             if each.contract.type == "integration" and each.imports[1:]:
                 changed[each.id] = unlink(store, actor, edge, f"Task {task_id} was dropped: {reason}")
-            elif each.id not in queue:
+            elif each.id not in queued:
+                queued.add(each.id)
                 queue.append(each.id)
     checkpoint(workspace, store.load(first.id), progress)  # once: a commit looks at every Task
     return list(changed.values())

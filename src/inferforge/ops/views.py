@@ -1,5 +1,6 @@
 """Looking at Tasks."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -169,10 +170,11 @@ def _placed(caller: Caller, task: Task) -> tuple[str, View]:
     if task.state == "open" and (error := hindrance(caller.workspace, task)):
         group = "open" if isinstance(error, NotYet | Waiting) else "needs_you"
         return group, item | {"reason": error.message, "next": error.hint}
-    if task.state in ("handed_off", "rejected") and (later := followers(caller.store, task.id)):
-        return "ended", item | {"next": f"iforge task show {later[0].id}"}
-    if task.state == "verified" and task.contract.type == "evaluation":
-        waiting = (each for each in importers(caller.store, task.id) if each.contract.type == "release")
-        if ids := ", ".join(each.id for each in waiting if each.state in UNFINISHED):
-            item["reason"] = f"Release {ids} waits until you accept this: {task.reason}"
+    with suppress(ForgeError):  # a damaged neighbour has a row of its own
+        if task.state in ("handed_off", "rejected") and (later := followers(caller.store, task.id)):
+            return "ended", item | {"next": f"iforge task show {later[0].id}"}
+        if task.state == "verified" and task.contract.type == "evaluation":
+            waiting = (each for each in importers(caller.store, task.id) if each.contract.type == "release")
+            if ids := ", ".join(each.id for each in waiting if each.state in UNFINISHED):
+                item["reason"] = f"Release {ids} waits until you accept this: {task.reason}"
     return {"open": "open", "verified": "needs_you", "waiting": "needs_you"}.get(task.state, "ended"), item
