@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from inferforge import plugins
 from inferforge.config.text import read_text
-from inferforge.config.yamlfile import Located, parse
+from inferforge.config.yamlfile import Located, parse_shared
 from inferforge.errors import BadInput, placed, suggest
 from inferforge.points.convert import convert
 from inferforge.points.schema import Count, Duration, Env, Positive, Schema, Text
@@ -120,7 +120,7 @@ def _check_agent(name: str, spec: AgentSpec) -> None:
 
 def read_settings(path: Path, repos: list[str]) -> Settings:
     """`repos` are the names that the workspace knows."""
-    documents = parse(read_text(path), str(path))
+    documents = parse_shared(read_text(path), str(path))
     if documents[1:]:
         raise Located(f"{path}:1: the file has {len(documents)} YAML documents.", "It should have one.")
     for document in documents:

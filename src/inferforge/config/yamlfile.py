@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from io import StringIO
 from typing import Any
 
@@ -116,10 +117,16 @@ def parse(text: str, name: str) -> list[Document]:
     return [document for document in documents if document.data is not None]
 
 
+@lru_cache(1024)
+def parse_shared(text: str, name: str) -> tuple[Document, ...]:
+    """For what one process reads again and again: parsing is slow. Nobody may change their data."""
+    return tuple(parse(text, name))
+
+
 def front_matter(text: str, name: str) -> tuple[Document | None, str]:
     """The YAML between two lines of --- at the top of a Markdown file, and the text under it."""
     if head := re.match(r"\s*---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", text, re.DOTALL):
-        return next(iter(parse(head[0].rstrip().removesuffix("---"), name)), None), text[head.end() :]
+        return next(iter(parse_shared(head[0].rstrip().removesuffix("---"), name)), None), text[head.end() :]
     if text.lstrip().startswith("---"):
         raise Located(f"{name}:1: the front matter never ends.", "Put a line of --- after it.")
     return None, text
