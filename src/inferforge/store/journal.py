@@ -34,12 +34,13 @@ class Journal:
         return git(self.folder, *args, env=AS_HARNESS | {"GIT_DIR": ".git"}, hold=hold)
 
     def head(self) -> str:
-        with suppress(OSError, KeyError):  # every query asks, and git takes longer to start than most of them to run
+        with suppress(OSError, KeyError, UnicodeError):  # every query asks, and git takes longer to start than most do
             branch = ((top := self.folder / ".git") / "HEAD").read_text().removeprefix("ref: ").strip()
-            if (top / branch).exists():
-                return (top / branch).read_text().strip()
-            packed = (line.partition(" ") for line in (top / "packed-refs").read_text().splitlines())
-            return {name: commit for commit, _, name in packed}[branch]
+            if not (top / branch).exists():
+                packed = (line.partition(" ") for line in (top / "packed-refs").read_text().splitlines())
+                return {name: commit for commit, _, name in packed}[branch]
+            if (commit := (top / branch).read_text().strip()).isalnum():  # else it is another branch's alias
+                return commit
         try:
             return self._git("rev-parse", "HEAD")
         except GitError:
