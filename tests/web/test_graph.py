@@ -70,6 +70,7 @@ def test_the_graph_shows_bands_edges_and_paths_not_taken(desk, visit, page):
     expect(node("fuse").get_by_title("Imports that are not shown")).to_have_text("+1")
     expect(visit(f"graph?task={ids['fuse']}").locator("a.node")).to_have_count(2)
     expect(node("fuse")).to_have_attribute("aria-current", "true")
+    expect(visit(f"graph?task={ids['study']}&workstream=prefill")).to_contain_text("what needs it: 2 Tasks in prefill")
     expect(visit(f"graph?task={ids['lone0']}&workstream=prefill")).to_contain_text("No such Tasks")
     for query, words in (("workstream=prefil", "prefill"), ("task=%00", "no Task"), ("most=2001", "2,000")):
         expect(visit(f"graph?{query}", 400)).to_contain_text(words)

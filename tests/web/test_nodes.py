@@ -98,6 +98,15 @@ def test_claims_signals_and_gaps(desk, visit, page):
     page.get_by_role("link", name="Week").click()
     expect(main.locator("#gpu-3 .bar.active.gpu")).to_have_count(2)
     expect(main.locator("#gaps td:first-child")).to_have_text(["gap of 2 h", "no earlier sample"])
+    expect(visit("nodes?node=gapped&state=free").locator("#node-gapped")).to_be_visible()  # its state has changed since
+    for at in range(int(now) - 60 * HOUR, int(now), HOUR):
+        Observations(registry).record([Run("n0", at, at, "b" * 8)])
+    expect(visit("nodes?node=n0&window=week").locator("#node-n0 .bar.gap")).to_have_count(1)
+    sample = main.locator("#node-n0 .bar.active.gpu").nth(30).bounding_box()
+    on_top = page.evaluate("({x, y}) => document.elementFromPoint(x + 1, y + 5).title", sample)
+    assert on_top.startswith("at work")
+    expect(main.locator("#gaps td:first-child")).to_have_count(50)
+    expect(main).to_contain_text("the last 50 of 61")
     expect(visit("nodes?node=gaped", 400)).to_contain_text("gapped")
     expect(visit("nodes?state=odd&skip=999")).to_contain_text("No such Nodes")
 

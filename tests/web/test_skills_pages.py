@@ -31,7 +31,7 @@ def adopted(desk, *decisions, summary="As decided."):
     return desk.store.journal.blobs.path(blob)
 
 
-def test_the_baseline_its_history_and_an_earlier_skill_can_be_read_and_looking_takes_none(desk, visit, tmp_path):
+def test_the_baseline_its_history_and_an_earlier_skill_can_be_read_and_looking_takes_none(desk, visit, page, tmp_path):
     desk.forge.env["HOME"], shelf = str(tmp_path), desk.forge.root / "skills"
     put(shelf, "warm-up", "Measure when it is warm.")
     folder = put(shelf, "bound", json.dumps(MARKUP), "metadata: {scope: ops, protected: true}\n")
@@ -43,6 +43,7 @@ def test_the_baseline_its_history_and_an_earlier_skill_can_be_read_and_looking_t
     expect(main.locator("#ops li", has_text=MARKUP)).to_contain_text("protected")
     expect(main.locator("#tools")).to_contain_text("iforge deploy")
     expect(visit("skills/bound").get_by_role("heading", name="Steps")).to_be_visible()
+    expect(main.get_by_role("link", name="http://example.org/a.png")).to_be_visible()
     main.get_by_role("link", name="the limits").click()
     expect(main.locator("pre")).to_contain_text(f"显存\n{MARKUP}")
     assert not (desk.store.journal.folder / "skills").exists()
@@ -64,6 +65,9 @@ def test_the_baseline_its_history_and_an_earlier_skill_can_be_read_and_looking_t
     expect(main.locator("#text")).to_contain_text("Measure when it is warm.")
     expect(main).to_contain_text("This is an earlier version")
     expect(history).to_have_count(1)
+    history.locator("[data-item]").click()  # the version that removed it
+    expect(main.locator(".heading")).to_contain_text("the baseline")
+    page.go_back()
     main.get_by_role("link", name="All Skills and Tools").click()
     expect(main.locator(".heading")).to_contain_text(first[:12])
     expect(main.locator("#outside")).to_have_count(0)

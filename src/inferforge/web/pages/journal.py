@@ -84,6 +84,7 @@ def compare(visit: Visit) -> Response:
         "journal_compare.html",
         found=found,
         names=[each.name for each in found.results],
+        has_room=len(names) < RESULTS,
         vary=vary,
         metrics=metrics,
         groups=[list(group) for _, group in groupby(shown, lambda row: row.metric)],

@@ -18,7 +18,7 @@ from inferforge.web.timeline import SPANS, Axis, Bar, span_named, utc
 from inferforge.web.visit import Visit
 from inferforge.wording import nodes as words
 
-ROWS = 25
+ROWS, GAPS = 25, 50  # the most Nodes on a page, and the most gaps of one that are told apart
 _SPANS = {name: SPANS[name] for name in ("hour", "day", "week")}
 _LEAD = 4 / 3  # the default is the idle window, and a little of what came before
 _LABEL = 14  # percent of the axis that a gap's name may need
@@ -52,6 +52,13 @@ def _holes(gaps: Sequence[Gap], axis: Axis) -> list[Hole]:
     return found
 
 
+def _hatched(holes: Sequence[Hole], axis: Axis) -> list[Bar]:
+    """A collector that runs too seldom leaves a gap after every sample."""
+    if len(holes) > GAPS:
+        return axis.joined(Bar(hole.start, hole.end, note="one gap or more") for hole in holes)
+    return [Bar(hole.start, hole.end, note=hole.name) for hole in holes]
+
+
 def _layers(axis: Axis, seen: Sequence[Seen], read: Callable[[str], Signal], gpu: int | None) -> dict[str, list[Bar]]:
     """One signal, of one GPU or all. A bar's height is the share of them."""
     signs = [each.signs if gpu is None else each.signs[gpu] for each in seen]
@@ -75,10 +82,11 @@ def nodes(visit: Visit) -> Response:
     if one:
         fleet.ledger.entry(one)
     named = [n for n in fleet.nodes if (n.name == one if one else text.lower() in f"{n.name} {n.model}".lower())]
-    chosen = [node for node in sorted(named, key=_rank) if state in ("", node.state)]
+    chosen = [node for node in sorted(named, key=_rank) if one or state in ("", node.state)]
     now, shown = time.time(), chosen[skip : skip + ROWS]
     axis = Axis(now - (span_named(window, _SPANS) or max(60, _LEAD * fleet.window)), now)
     past, counts = node_views.past(visit.caller, fleet, shown, axis.since), Counter(node.state for node in named)
+    holes = {name: _holes(each.gaps, axis) for name, each in past.histories.items()}
     return visit.page(
         "nodes.html",
         fleet=fleet,
@@ -86,7 +94,9 @@ def nodes(visit: Visit) -> Response:
         shown=shown,
         axis=axis,
         claims={claim.id: claim for claim in fleet.ledger.claims},
-        holes={name: _holes(each.gaps, axis) for name, each in past.histories.items()},
+        holes=holes,
+        hatched={name: _hatched(each, axis) for name, each in holes.items()},
+        most_gaps=GAPS,
         layers=partial(_layers, axis),
         signals={"Runtime": history.runtime, "GPU": history.activity},
         counts={each: counts[each] for each in URGENCY if counts[each]},
