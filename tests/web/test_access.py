@@ -1,15 +1,18 @@
 """Who gets in."""
 
 import http.client
+import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 from support.drafting import draft
-from support.forge import holding
+from support.forge import holding, until
 
 from inferforge.ops import decisions
+from inferforge.records.files import locked
 from inferforge.web import server
 
 
@@ -73,6 +76,21 @@ def test_an_agent_cannot_start_it_and_a_token_that_it_finds_is_of_no_use(coding,
     assert "comes from a Task's process" in (coding.notes / "got").read_text()
     assert ask(link, link[link.index("/", 7) :])[0] == 200
     assert coding.json("guard", "explain", "--task", task, "iforge ui", code=1)["decision"] == "deny"
+
+
+def test_a_decision_under_way_is_finished_and_answered_when_the_terminal_closes(desk):
+    task = desk.store.load(desk.new(draft("a"))["a"])
+    with desk.forge.start("ui", "--port", 0) as process, ThreadPoolExecutor() as pool:
+        _, host, root, token, _ = urlsplit(link := process.stdout.readline().split()[1])
+        path, seen = f"{root}act/abandon/{task.id}?{token}", f"seen={decisions.question(desk.person, task)}"
+        with locked(desk.store.lock("wiki")):  # its last step is to commit the Journal
+            answer = pool.submit(ask, link, path, "POST", seen, Origin=f"http://{host}")
+            until(lambda: desk.store.load(task.id).state == "abandoned")
+            process.send_signal(signal.SIGHUP)
+            until(
+                lambda: all(each.status != psutil.CONN_LISTEN for each in psutil.Process(process.pid).net_connections())
+            )
+        assert (answer.result()[0], process.communicate()[1], process.returncode) == (200, "", 0)
 
 
 def test_it_says_why_it_cannot_start(forge):

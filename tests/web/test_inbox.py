@@ -1,14 +1,19 @@
 """Each decision, made in a browser."""
 
 import re
+from contextlib import closing
 
+import pytest
 from playwright.sync_api import expect
 from support.drafting import Desk, documents, draft
 from support.evaluated import evaluated
 from support.forge import until
 from support.hostile import MARKUP
+from support.service import Service
 
-from inferforge.ops import proposals, steer
+from inferforge.errors import ForgeError
+from inferforge.loop.advance import advance
+from inferforge.ops import decisions, proposals, release, steer
 from inferforge.tasks import events
 from inferforge.tasks.life import HARNESS
 
@@ -103,6 +108,53 @@ def test_a_decision_is_of_what_was_shown_and_what_was_typed_is_never_lost(desk, 
     expect(card(page, later)).to_be_visible()  # with no reload
     serve.stop()
     expect(page.locator("#offline")).to_be_visible()
+
+
+def test_a_request_that_changes_after_it_was_checked_is_not_approved(desk):
+    task = waiting(desk, "a", "deploy the small one")
+    decisions.hold_to(desk.person, task, decisions.question(desk.person, desk.store.load(task)))
+    again = events.Moved("running", ""), events.Requested("big", "big"), events.Moved("waiting", "big", "approval")
+    desk.store.append(task, HARNESS, *again)
+    with pytest.raises(ForgeError, match="has changed since"):
+        decisions.decide(desk.person, task, True)
+    assert not desk.store.load(task).decisions
+
+
+def test_a_proposal_is_held_to_its_point_and_nothing_broken_hides_the_rest(desk, visit, page):
+    agent = desk.at_work(author := desk.new(draft("f"))["f"])
+    desk.put(author, draft("x", context={"point": desk.forge.point(token_ms=11)}))
+    change = proposals.change_named(agent, add="tasks.yaml")
+    name = proposals.propose(agent, author, change, "more", ['[run 1: "412.5 tok/s"]'])["id"]
+    damaged = waiting(desk, "a")
+    page.expected += ["status of 409"]
+    page.route("**/pulse", lambda route: None)  # so that the page stays as it is
+    expect(visit()).to_contain_text("token-ms: 11")
+    point = desk.forge.root / desk.forge.point(token_ms=22)
+    assert "has changed since" in press(page, card(page, name), "Approve")["error"]["message"]
+    expect(card(page, name)).to_contain_text("token-ms: 22")
+
+    point.unlink()
+    next(desk.store.journal.logs(damaged).iterdir()).write_text("junk\n")
+    expect(visit()).to_contain_text(re.compile("damaged record.*cannot be made", re.DOTALL))
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    assert "Denied" in press(page, card(page, name), "Deny", "its Point is gone", "Deny it")["message"]
+
+
+def test_a_release_says_what_production_is_like_and_its_evaluation_is_not_its_verdict(desk, visit, page):
+    with closing(Service(desk.forge.root)):
+        task = release.release(desk.person, evaluated(desk.forge.root, ttft_ms=1500))
+        expect(visit()).to_contain_text("./roll 25")
+        task = steer.decide(desk.person, task.id, True, "")
+        while not task.executions:
+            task = advance(desk.workspace, task.id, None, desk.person.progress)
+        for path in ("", f"task/{task.id}"):
+            expect(visit(path)).to_contain_text(re.compile("25% of chat, and nothing is watching.*rollback chat"))
+        press(page, page, "Run")
+        until(lambda: desk.store.load(task.id).state == "rejected")
+        desk.forge.prepare("stop", task.id)
+    expect(visit(f"task/{task.id}")).to_contain_text(re.compile("✗ broken.*Before production", re.DOTALL))
+    assert "every gate holds" not in page.inner_text("main").lower()
+    assert "- ✗ broken" in (text := desk.forge("report", task.id, "--format", "md")) and "every gate" not in text
 
 
 def test_a_plan_is_approved_by_keyboard_as_its_drafts_were_shown(desk, visit, page):

@@ -9,9 +9,11 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 from support.drafting import Desk, draft
 from support.hostile import MARKUP
+from support.remembered import Past
 
 from inferforge.launch.base import Ending
 from inferforge.launch.local import LocalLauncher
+from inferforge.ops import steer, work
 from inferforge.ops.logs import stretch_of
 from inferforge.tasks.verdict import Finding
 from inferforge.web import patch, plots, report
@@ -67,6 +69,17 @@ waive: {{correctness: it is a mock}}
     expect(visit(f"task/{task}")).to_contain_text(re.compile("missing or damaged.*Every gate holds", re.DOTALL))
 
 
+def test_nothing_of_a_retracted_verdict_looks_like_a_pass(forge, visit, page):
+    past, check = Past(forge), {"kind": "command", "run": "echo IFORGE_TOOL=bench@1"}
+    work.verify(past.person, task := past.make(verification={"b": check}))
+    steer.accept(past.person, task)
+    past.retract(tool="bench@1")
+    expect(visit(f"task/{task}").locator("#verdict .gates")).to_contain_text("! invalid")
+    shown = [page.inner_text(part) for part in (".decision", "#verdict", "#timeline")]
+    for text in (*shown, report.report(past.person, task, markdown=True)):
+        assert "✓ pass" not in text and "gate holds" not in text
+
+
 def test_markup_in_a_title_a_diff_a_document_and_a_command_stays_text(coding, visit, page):
     (coding.notes / "text").write_text(f"{MARKUP} ![a](http://127.0.0.1:1/a) [b](javascript:alert(3)) ``` @here\n")
     coding.agent(
@@ -97,6 +110,9 @@ def test_markup_in_a_title_a_diff_a_document_and_a_command_stays_text(coding, vi
     coding("report", task, "-o", "pr.MD")
     markdown = (coding.root / "pr.MD").read_text()
     assert not tags(markdown) & {"img", "script", "a", "h1"} and "@here" not in markdown
+
+    (store := Desk(coding).store).journal.blobs.path(store.load(task).executions[0].output).unlink()
+    expect(visit(f"task/{task}/logs?log=command-1")).to_contain_text(re.compile("block 1.*missing or dam", re.DOTALL))
 
 
 def test_a_long_log_is_paged_and_searched(desk, visit, page):

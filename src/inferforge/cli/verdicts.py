@@ -25,7 +25,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     for title, rows in words.effect_tables(verdict.effects):
         yield from _effect_table(title, rows)
     if any(gate.verdict != "skipped" for gate in verdict.gates):
-        yield from ("", style("Gates", "bold"), *_gates(verdict.gates))
+        yield from ("", style("Gates", "bold"), *_gates(verdict))
     for reason in verdict.reasons:
         first, _, log = reason.partition("\n")
         yield from ("", clean(first), *(style(line, "dim") for line in indented(log, "  ")))
@@ -88,11 +88,11 @@ def _effect_table(title: str, effects: dict[str, Finding]) -> list[str]:
     return ["", style(title, "bold"), *table(rows, right=(1, 2, 3, 4), indent="  ")]
 
 
-def _gates(gates: tuple[Finding, ...]) -> Iterator[str]:
-    rows, shown = [], list(words.gate_rows(gates))
+def _gates(verdict: Verdict) -> Iterator[str]:
+    rows, shown = [], words.standing_rows(verdict)
     for name, gate in shown:
-        verdict = str(gate.verdict)
-        mark = style(f"{words.MARKS.get(verdict, '-')} {verdict}", verdict if verdict in words.MARKS else "dim")
+        word = str(gate.verdict)
+        mark = style(f"{words.MARKS.get(word, '-')} {word}", word if word in words.MARKS else "dim")
         figures = words.show_measured(gate), style(words.show_bounds(gate), "dim")
         rows.append([mark, clean(name), *figures, style(gate.origin, "dim")])
     said: set[str] = set()
@@ -101,7 +101,7 @@ def _gates(gates: tuple[Finding, ...]) -> Iterator[str]:
         for note in gate.notes:
             yield from () if note in said else indented(note, "      ")
             said.add(note)
-    if skipped := sum(gate.verdict == "skipped" for gate in gates):
+    if skipped := sum(gate.verdict == "skipped" for gate in verdict.gates):
         yield style(
             f"  - {skipped} more {'were' if skipped > 1 else 'was'} not measured, as the verdict was settled", "dim"
         )

@@ -32,6 +32,7 @@ class Caller:
         self.actor, self.cwd, self.progress, self.task = actor, cwd, progress, task
         self.in_loop, self._reviews = mode == "loop", mode == "review"
         self._seen: set[str] = set()
+        self.vet: Callable[[Task], None] = lambda task: None  # it may refuse a Task that is about to be steered
 
     def owns(self, task_id: str) -> bool:
         return not self._reviews and self.task in (None, self.store.resolve(task_id))

@@ -1,7 +1,7 @@
 """A person's word on whatever waits for it: a Task's request or Deliverable, a Plan's drafts, or a proposal (T7)."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inferforge.delivery.linking import followers
 from inferforge.errors import ForgeError
@@ -15,7 +15,23 @@ from inferforge.tasks.life import allow
 from inferforge.tasks.state import NO_PERSON, Task
 
 if TYPE_CHECKING:
+    from inferforge.ops.batch import Batch
     from inferforge.ops.plans import Outcome
+
+
+class Offer(NamedTuple):
+    """The Tasks that an approval would make, if any; or why they cannot be made."""
+
+    batch: "Batch | None" = None
+    edited: bool = False  # since they passed their checks
+    fault: str = ""
+
+    @property
+    def gist(self) -> str:
+        """A name for what the drafts take from other files, which may be edited while they wait."""
+        contracts = [each.contract for each in self.batch.tasks] if self.batch else []
+        taken = [[each.context.point, each.candidates, each.verification] for each in contracts]
+        return fingerprint(taken) if taken else ""
 
 
 @operation("person")
@@ -90,9 +106,30 @@ def question(caller: Caller, task: Task) -> str:
     return fingerprint(about)
 
 
-def check_seen(caller: Caller, task_id: str, seen: str) -> None:
-    """A page may be hours old, and what is decided must be what it showed."""
-    if question(caller, task := caller.read(task_id)) != seen:
-        raise ForgeError(
-            f"Task {task.id} has changed since it was shown, so nothing was done.", "Look again.", rule="T7"
-        )
+def offer(caller: Caller, subject: Task | str) -> Offer:
+    """Of a Task, or of the proposal with this id."""
+    from inferforge.ops import plans, proposals
+
+    try:
+        if isinstance(subject, str):
+            return Offer(proposals.show(caller, subject)[1])
+        found = plans.preview(caller, subject.id) if plans.is_offered(subject) else None
+    except ForgeError as error:
+        return Offer(fault=str(error))
+    return Offer(found.batch, found.edited) if found else Offer()
+
+
+def hold_to(caller: Caller, name: str, seen: str) -> None:
+    """A page may be hours old, and what the caller decides must be what it showed: a `question` and a `gist`."""
+    from inferforge.ops import plans, proposals
+
+    def check(now: str) -> None:
+        if now != seen:
+            raise ForgeError("this has changed since it was shown, so nothing was done.", "Look again.", rule="T7")
+
+    if name.lower().startswith(proposals.PREFIX):
+        return check(offer(caller, name).gist)
+    check(question(caller, task := caller.read(name)) + offer(caller, task).gist)
+    if not plans.is_offered(task):  # again as it is recorded: a Node that has just failed to answer may have gone on
+        caller.vet = lambda now: check(question(caller, now))
+    return None

@@ -43,8 +43,8 @@ def _logs(caller: Caller, task: Task) -> Iterator[Log]:
     workspace = caller.workspace
     if trip := caller.store.trips.away(task.id):
         yield Log("away", "Loop", f"its end, on {trip.node.name}", None, trip.is_driven)
-    worked = [(f"block {block.number}", run) for block in task.blocks for run in block.runs]
-    worked += [("review", review.run) for review in task.reviews]
+    worked = [("review", review.run) for review in task.reviews]
+    worked += [(f"block {block.number}", run) for block in task.blocks for run in block.runs]
     launches = [("now", task.launched, "")] if task.launched else []
     for what, launch, blob in launches + [(what, run.launch, run.transcript) for what, run in reversed(worked)]:
         path = workspace.agent_runs(task.id) / launch.run / "output.log"

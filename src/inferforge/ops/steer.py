@@ -35,9 +35,13 @@ def _update_away(caller: Caller, task_id: str, decide: Callable[[Task], Iterable
 
 
 def _update(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:
+    def vetted(now: Task) -> Iterable[AnyEvent]:
+        caller.vet(now)
+        return decide(now)
+
     if caller.store.trips.away(task_id := caller.store.resolve(task_id)):
-        return _update_away(caller, task_id, decide)
-    before, task = caller.store.load(task_id), caller.store.update(task_id, caller.actor, decide)
+        return _update_away(caller, task_id, vetted)
+    before, task = caller.store.load(task_id), caller.store.update(task_id, caller.actor, vetted)
     let_go(caller.workspace, before, task, caller.progress)
     if task.state not in (*UNFINISHED, "verified"):
         checkpoint(caller.workspace, task, caller.progress)

@@ -11,7 +11,9 @@ from inferforge.delivery.readiness import hindrance
 from inferforge.errors import ForgeError, Waiting
 from inferforge.graph.ready import NotYet
 from inferforge.loop.driver import is_driven, next_step
+from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
+from inferforge.records.log import Damaged
 from inferforge.store.store import row_of
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
@@ -151,7 +153,11 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
         if row.state == "damaged":
             view["needs_you"].append(row._asdict() | {"next": "iforge doctor"})
         elif row.state not in ("handed_off", "rejected") or row.updated > since:
-            group, item = _placed(caller, caller.store.load(row.id))
+            try:
+                group, item = _placed(caller, caller.store.load(row.id))
+            except Damaged as error:  # since it was indexed; or a Task that it rests on is
+                group, item = "needs_you", row._asdict() | {"state": "damaged", "reason": str(error)}
+                item["next"] = "iforge doctor"
             view[group].append(located(caller, item))
     more = sum(max(0, count - most) for count in (unaccepted, *(numbers.get(each, 0) for each in shown[:4])))
     listed = {item["id"] for group in view.values() for item in group}
@@ -161,11 +167,20 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
     return view | {"not_shown": more, "passed_on": numbers.get("verified", 0) - unaccepted, "counts": numbers}
 
 
+@operation("person")
+def standing(caller: Caller, task: Task) -> View:
+    """As `status` would list it."""
+    try:
+        return located(caller, _placed(caller, task)[1])
+    except Damaged as error:
+        return located(caller, brief(task) | {"reason": str(error), "next": "iforge doctor"})
+
+
 def _placed(caller: Caller, task: Task) -> tuple[str, View]:
     item = brief(task)
     if task.state == "running" or task.waits_for in NO_PERSON:
         if not is_driven(caller.workspace, task.id):
-            return "needs_you", item | {"reason": "nothing is running it"}
+            return "needs_you", item | {"reason": unwatched(task) if task.rollout.course else "nothing is running it"}
         return "running", item | {"reason": task.reason if task.waits_for else "", "next": f"iforge logs -f {task.id}"}
     if task.state == "open" and (error := hindrance(caller.workspace, task)):
         group = "open" if isinstance(error, NotYet | Waiting) else "needs_you"

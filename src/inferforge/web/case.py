@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from inferforge.errors import ForgeError
 from inferforge.ops import decisions, exhibits, plans
 from inferforge.ops.caller import Caller
 from inferforge.ops.exhibits import Document
@@ -28,7 +27,7 @@ class Case(NamedTuple):
     judged: Task  # whose verdict it is
     verdict: Verdict | None
     documents: list[Document]
-    drafts: plans.Preview | ForgeError | None
+    offer: decisions.Offer
 
 
 def latest(task: Task) -> Verdict | None:
@@ -46,17 +45,9 @@ def judged_for(caller: Caller, task: Task) -> Task:
 
 def case_of(caller: Caller, task: Task) -> Case:
     seen, choices = decisions.question(caller, task), decisions.choices(caller, task)  # before the drafts are read
-    ask, drafts = "Review it" if task.is_in_review else _ASKS.get(task.waits_for or task.state, "Stopped"), None
-    if plans.is_offered(task):
-        ask, drafts = "Approve the plan", _drafts(caller, task)
-        choices = [each for each in choices if each != "approve" or not isinstance(drafts, ForgeError)]
+    ask = "Review it" if task.is_in_review else _ASKS.get(task.waits_for or task.state, "Stopped")
+    ask, offer = "Approve the plan" if plans.is_offered(task) else ask, decisions.offer(caller, task)
+    choices = [each for each in choices if each != "approve" or not offer.fault]
     verdict = latest(judged := judged_for(caller, task))
     documents = exhibits.documents(caller, verdict) if verdict else []
-    return Case(task, ask, choices, seen, judged, verdict, documents, drafts)
-
-
-def _drafts(caller: Caller, plan: Task) -> plans.Preview | ForgeError:
-    try:
-        return plans.preview(caller, plan.id)
-    except ForgeError as error:
-        return error
+    return Case(task, ask, choices, seen + offer.gist, judged, verdict, documents, offer)

@@ -66,7 +66,6 @@ def dossier(caller: Caller, task: Task, attempt: int = 0) -> dict[str, Any]:
         result = deliverable(caller, judged.id)
     return {
         "task": task,
-        "view": views.located(caller, views.brief(task)),
         "judged": judged,
         "verdict": verdict,
         "attempt": attempt or next((n for n, each in enumerate(judged.verdicts, 1) if each is verdict), 0),

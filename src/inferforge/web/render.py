@@ -64,7 +64,9 @@ def exact(text: str) -> str:
 @cache
 def _markdown() -> MarkdownIt:
     """HTML stays text, and no image is fetched. A definition of a link would be words that nobody sees."""
-    return MarkdownIt("js-default").disable(["image", "reference"])
+    made = MarkdownIt("js-default").disable(["image", "reference"])
+    made.render("It compiles its rules at first use, which two threads must not do at once.")
+    return made
 
 
 def markdown(text: str) -> Markup:

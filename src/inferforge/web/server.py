@@ -1,6 +1,7 @@
 """The dashboard's routes, and serving them on loopback."""
 
 import errno
+import signal
 import socket
 from collections.abc import Awaitable, Callable
 from importlib import import_module
@@ -97,13 +98,24 @@ def _listen(port: int | None) -> socket.socket:
     return listener
 
 
+class _Server(uvicorn.Server):
+    """A decision that is under way is finished and answered. A second Ctrl-C ends it as a crash would."""
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        self.should_exit = True
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def serve(person: Caller, port: int | None, announce: Callable[[str], object]) -> None:
     """Until it is interrupted. `announce` gets the link, which has the token."""
     access = Access()
     # With no proxy's headers trusted, the client is the socket's own; and a log of requests would have the token.
     config = uvicorn.Config(
-        app(person, access), log_level="error", proxy_headers=False, ws="none", timeout_graceful_shutdown=10
+        app(person, access), log_level="error", proxy_headers=False, ws="none", timeout_graceful_shutdown=120
     )
+    server = _Server(config)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, server.handle_exit)
     with _listen(port) as listener:
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}{access.root}/?token={access.token}")
-        uvicorn.Server(config).run([listener])
+        server.run([listener])

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from inferforge.points.dimensions import dimensions, show_value
 from inferforge.points.metrics import KERNEL, SERVING, STABILITY
 from inferforge.points.schema import Point
@@ -114,3 +116,12 @@ def gate_rows(gates: tuple[Finding, ...]) -> Iterator[tuple[str, Finding]]:
         for gate in cells:
             if gate.verdict != "pass" or not passed[1:]:
                 yield f"{expr} in {names[gate.cell]}" if gate.cell and cells[1:] else expr, gate
+
+
+def as_it_stands(verdict: Verdict, gate: Finding) -> Finding:
+    """The gates of a retracted verdict keep their figures, and neither pass nor fail."""
+    return replace(gate, verdict="invalid") if verdict.retracted else gate
+
+
+def standing_rows(verdict: Verdict) -> list[tuple[str, Finding]]:
+    return [(name, as_it_stands(verdict, gate)) for name, gate in gate_rows(verdict.gates)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from starlette.responses import JSONResponse, Response
 
 from inferforge.errors import BadInput, suggest
-from inferforge.ops import decisions, define, proposals, running, steer
+from inferforge.ops import decisions, define, running, steer
 from inferforge.ops.caller import Caller
 from inferforge.ops.plans import Outcome
 from inferforge.tasks.state import Task
@@ -31,8 +31,7 @@ def act(visit: Visit) -> Response:
         raise BadInput(f'there is no action "{action}".', suggest(action, _ACTIONS))
     if not (text := visit.text("text").replace("\r\n", "\n")) and action in ("deny", "tell"):
         raise BadInput("the text is empty.", "Write what the agent should know.")
-    if not name.startswith(proposals.PREFIX):  # a proposal never changes
-        decisions.check_seen(caller, name, visit.text("seen"))
+    decisions.hold_to(caller, name, visit.text("seen"))
     do, word = _ACTIONS[action]
     lines = [f"{word} {name}."]
     if isinstance(result := do(caller, name, text), Outcome):

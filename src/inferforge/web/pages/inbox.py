@@ -3,25 +3,30 @@
 from starlette.responses import PlainTextResponse, Response
 
 from inferforge.errors import ForgeError
-from inferforge.ops import proposals, views
-from inferforge.web.case import case_of
+from inferforge.ops import decisions, proposals, views
+from inferforge.ops.caller import Caller
+from inferforge.web.case import Case, case_of
 from inferforge.web.visit import Visit
 
 ROWS, MAX_ROWS = 12, 500  # of cards, and of each list
 
 
+def _card(caller: Caller, item: views.View) -> tuple[views.View, Case | None]:
+    """One that cannot be read hides no other."""
+    try:
+        return item, None if item["state"] == "damaged" else case_of(caller, caller.read(item["id"]))
+    except ForgeError as error:
+        return item | {"state": "damaged", "reason": str(error), "next": "iforge doctor"}, None
+
+
 def inbox(visit: Visit) -> Response:
     caller, rows = visit.caller, visit.number("rows", ROWS, MAX_ROWS) or ROWS
     status, pending = views.status(caller, rows), proposals.pending(caller)
-    cases = [
-        (item, None if item["state"] == "damaged" else case_of(caller, caller.read(item["id"])))
-        for item in status["needs_you"][:rows]
-    ]
     return visit.page(
         "inbox.html",
         status=status,
-        cases=cases,
-        proposals=[proposals.show(caller, each["id"]) for each in pending[:rows]],
+        cases=[_card(caller, item) for item in status["needs_you"][:rows]],
+        proposals=[(each, decisions.offer(caller, each["id"])) for each in pending[:rows]],
         not_shown=status["not_shown"] + len(pending[rows:]) + len(status["needs_you"][rows:]),
         count=len(status["needs_you"]) + len(pending),
         is_partial=status["not_shown"] > max(0, status["counts"].get("open", 0) - rows),

@@ -12,7 +12,8 @@ from inferforge.web.visit import Visit
 
 def overview(visit: Visit) -> Response:
     caller, task = visit.caller, views.show(visit.caller, visit.path["id"])
-    return visit.page("task.html", case=case_of(caller, task), **dossier(caller, task, visit.number("attempt", 0)))
+    found = dossier(caller, task, visit.number("attempt", 0))
+    return visit.page("task.html", case=case_of(caller, task), view=views.standing(caller, task), **found)
 
 
 def diff(visit: Visit) -> Response:

@@ -28,6 +28,7 @@ async function refresh(unless = () => false) {
   const page = await parsed(location.href), next = page.querySelector("main"), old = main();
   if (unless()) return false;
   fetched = performance.now();
+  if (next.querySelector("#fault")) next.dataset.every = 15; // what cannot be shown now may be mended
   if (next.innerHTML === shown) return true;
   shown = next.innerHTML;
   const focused = document.activeElement.id;
@@ -89,7 +90,7 @@ async function send(form) {
   say(answer.message);
   form.reset();
   form.closest("details")?.removeAttribute("open");
-  await refresh();
+  await refresh().catch(() => {}); // the watch says if the dashboard has stopped
   const items = all("[data-item]");
   (items[Math.min(place, items.length - 1)] ?? main()).focus({ preventScroll: true });
 }
@@ -108,7 +109,8 @@ addEventListener("submit", async (event) => {
 
 addEventListener("toggle", async ({ target }) => {
   if (!target.open || !target.dataset.load) return;
-  const page = await parsed(target.dataset.load), part = page.getElementById("patch") ?? page.querySelector(".empty");
+  const page = await parsed(target.dataset.load).catch(() => null), part = page?.querySelector("#patch, .empty");
+  if (!part) return void (target.lastElementChild.textContent = "The dashboard did not answer.");
   part.removeAttribute("id");
   part.classList.add("patch");
   target.lastElementChild.replaceWith(part);
