@@ -13,7 +13,7 @@ from inferforge.points.dimensions import dimensions
 from inferforge.points.metrics import KERNEL, SERVING
 from inferforge.records.log import Record
 from inferforge.tasks.state import Task
-from inferforge.tasks.verdict import Finding, Outcome, Verdict
+from inferforge.tasks.verdict import Finding, Outcome, Verdict, weakest
 
 Kind = Literal["task", "note", "import"]
 HARNESS = "iforge"  # its name as a tool
@@ -160,8 +160,7 @@ def _headline(verdict: Verdict) -> Finding | None:
     if not (gates := [gate for gate in verdict.gates if gate.figure is not None and isfinite(gate.figure)]):
         return None
     first = min(gates, key=lambda gate: gate.verdict == "pass")
-    cells = (gate for gate in gates if (gate.expr, gate.verdict) == (first.expr, first.verdict))
-    return (min if ">" in first.expr else max)(cells, key=lambda gate: gate.figure or 0)
+    return weakest([gate for gate in gates if (gate.expr, gate.verdict) == (first.expr, first.verdict)])
 
 
 def cells_of(verdict: Verdict, arm: Literal["baseline", "candidate"]) -> Cells:

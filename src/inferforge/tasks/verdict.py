@@ -1,6 +1,6 @@
 """What a Verification concludes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Any, Literal
 
@@ -149,6 +149,11 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
 def _figure(gate: Finding) -> str:
     return f" (measured {gate.shown})" if gate.shown else ""
+
+
+def weakest(cells: Sequence[Finding]) -> Finding:
+    """Of the cells of one gate, that whose figure is furthest to the failing side."""
+    return (min if ">" in cells[0].expr else max)(cells, key=lambda cell: cell.figure or 0)
 
 
 def worst(outcomes: Iterable[str | None]) -> Outcome:

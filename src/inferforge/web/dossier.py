@@ -9,7 +9,7 @@ from inferforge.ops.caller import Caller
 from inferforge.ops.deliverable import deliverable
 from inferforge.points.dimensions import differences, dimensions
 from inferforge.tasks.state import Task
-from inferforge.tasks.verdict import Finding, Verdict
+from inferforge.tasks.verdict import Finding, Verdict, weakest
 from inferforge.web.case import judged_for, latest
 
 MAX_CELLS = 16  # whose distributions are drawn
@@ -47,11 +47,8 @@ def attempts(task: Task) -> list[tuple[Verdict, Finding | None]]:
     """Each verdict, with how it did on the Task's first gate that has a figure: in its worst cell."""
     measured = [[gate for gate in verdict.gates if gate.figure is not None] for verdict in task.verdicts]
     first = next((gates[0].expr for gates in sorted(measured, key=len, reverse=True) if gates), "")
-    worst = min if ">" in first else max
-    return [
-        (verdict, worst((gate for gate in gates if gate.expr == first), key=lambda g: g.figure or 0, default=None))
-        for verdict, gates in zip(task.verdicts, measured, strict=True)
-    ]
+    cells = ([gate for gate in gates if gate.expr == first] for gates in measured)
+    return [(verdict, weakest(own) if own else None) for verdict, own in zip(task.verdicts, cells, strict=True)]
 
 
 def dossier(caller: Caller, task: Task, attempt: int = 0) -> dict[str, Any]:

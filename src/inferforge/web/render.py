@@ -92,6 +92,7 @@ def environment(root: str | None) -> Environment:
     )
     made.globals |= {"link": link if root else None, "sign": sign, "plots": plots, "short_labels": short_labels}
     made.globals |= {"verdicts": verdicts, "tasks": tasks, "drafts": drafts}
+    made.filters["purpose"] = verdicts.purpose
     made.filters |= {"flat": flat, "figure": show_figure, "duration": show_duration, "value": show_value}
     made.filters |= {"moment": moment, "ago": ago, "exact": exact, "markdown": markdown, "sentence": sentence}
     return made

@@ -10,7 +10,7 @@ from inferforge.points.metrics import KERNEL, SERVING, STABILITY
 from inferforge.points.schema import Point
 from inferforge.points.traffic import short_labels
 from inferforge.points.units import show_duration, show_figure
-from inferforge.tasks.verdict import Finding, Verdict
+from inferforge.tasks.verdict import Finding, Verdict, weakest
 
 _METRICS = SERVING | KERNEL | STABILITY
 FULL_TABLES = 3  # a grid with more cells gets one line for each
@@ -39,6 +39,11 @@ def notes(verdict: Verdict) -> list[str]:
 
 def unjudged(verdict: Verdict) -> list[str]:
     return list(dict.fromkeys(gate.expr for gate in verdict.gates if gate.verdict == "skipped"))
+
+
+def purpose(gate: Finding) -> str:
+    """In a word or two, what a gate that nobody wrote is for."""
+    return gate.expr if gate.figure is None else gate.origin.removeprefix("P4 ")
 
 
 def cost(verdict: Verdict) -> str:
@@ -111,8 +116,7 @@ def gate_rows(gates: tuple[Finding, ...]) -> Iterator[tuple[str, Finding]]:
         names = short_labels(str(gate.cell) for gate in cells)
         passed = [gate for gate in cells if gate.verdict == "pass"]
         if passed[1:]:
-            closest = min if ">" in expr else max
-            yield f"{expr}, worst of {len(passed)} cells", closest(passed, key=lambda gate: gate.figure or 0)
+            yield f"{expr}, worst of {len(passed)} cells", weakest(passed)
         for gate in cells:
             if gate.verdict != "pass" or not passed[1:]:
                 yield f"{expr} in {names[gate.cell]}" if gate.cell and cells[1:] else expr, gate
