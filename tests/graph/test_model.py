@@ -255,14 +255,17 @@ class World:
                 self.seen["redirected"] += 1
 
     def check_retraction(self):
-        """It flags the Task and what started on it, by Handoff edges, and nothing more can start on those."""
+        """It flags the Task and what started on it, by Handoff edges, and nothing more can start on those.
+
+        An Integration or Evaluation has none of the work of a Task that ended short, and so does not rest on that.
+        """
         (caller := Caller(PERSON, self.workspace.root, Progress())).workspace = self.workspace
         judged = [name for name, each in self.model.items() if each.passed is not None or each.state in ENDINGS]
         journal_notes.retract(caller, "wrong", first := self.random.choice(judged[:3]))
         for name in (built := [first]):
-            built += [
-                n for n, each in self.model.items() if each.has_started and name in each.imports and n not in built
-            ]
+            spared = ("integration", "evaluation") if name == first and self.model[first].state in ENDINGS else ()
+            started = (n for n, each in self.model.items() if each.has_started and each.type not in spared)
+            built += [n for n in started if name in self.model[n].imports and n not in built]
         self.model[first].state = self.model[first].state.replace("verified", "running")
         found = {row.id: (row.state, bool(row.flagged)) for row in self.store.query(lambda index: index.rows())}
         assert found == {name: (each.state, name in built) for name, each in self.model.items()}
