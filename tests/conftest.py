@@ -13,6 +13,7 @@ pytest_plugins = [
     "support.service",
     "support.sshd",
     "support.stack",
+    "support.team",
 ]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

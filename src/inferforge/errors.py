@@ -35,6 +35,10 @@ class Waiting(ForgeError):
     exit_code = 5
 
 
+class Offline(ForgeError):
+    """A remote cannot be reached, or takes nothing."""
+
+
 @contextmanager
 def placed(*at: str | int) -> Iterator[None]:
     """Give any BadInput from inside this path."""

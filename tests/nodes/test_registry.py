@@ -14,11 +14,10 @@ from support.fleet import Clone, WouldWait, bare, machine
 from support.forge import until
 from support.sshd import open_hosts
 
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.git import AS_HARNESS, git
 from inferforge.nodes import claims, registry, waiter
 from inferforge.nodes.observations import REFS, Observations
-from inferforge.nodes.registry import Offline
 from inferforge.ops import nodes
 from inferforge.records.log import Damaged
 
@@ -130,7 +129,7 @@ def test_a_remote_that_refuses_the_push_gives_no_claim(mine, remote):
 
 
 def test_a_remote_that_goes_silent_gives_no_claim(mine, remote, monkeypatch):
-    monkeypatch.setattr(registry, "PATIENCE", 0.3)
+    monkeypatch.setattr("inferforge.store.repository.PATIENCE", 0.3)
     mine.registry.git("config", "core.sshCommand", "sleep 60; :")
     mine.registry.git("config", "remote.origin.url", "scripted.invalid:registry")
     with pytest.raises(Offline, match="no answer within"):

@@ -38,7 +38,6 @@ _SECTIONS = {
     "Tasks": {
         "task": "task",
         "run": "work",
-        "sync": "sync",
         "shell": "agent",
         "verify": "work",
         "report": "web",
@@ -50,6 +49,7 @@ _SECTIONS = {
     },
     "Knowledge": {"journal": "journal", "skill": "skill", "tool": "skill", "capability": "capability"},
     "The Task Graph": {"graph": "graph"},
+    "Teams": {"sync": "sync", "worker": "worker"},
     "Production": dict.fromkeys(("service", "release", "rollback"), "release")
     | dict.fromkeys(("monitor", "diagnose", "signal", "feedback", "hotfix"), "production"),
 }

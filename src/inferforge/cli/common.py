@@ -20,6 +20,7 @@ Function = Callable[..., Any]
 FILE = click.Path(path_type=Path)
 CHANNEL: dict[str, str] = {}  # who is asking, where it is not a person; set by the channel alone
 COUNT = click.IntRange(min=1)
+TEMPORAL = click.option("--temporal", is_flag=True, help="On the team's workers, and not on this machine.")
 
 
 class Result(NamedTuple):

@@ -1,14 +1,14 @@
 """`iforge graph run`."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import isnan
 from typing import Any
 
 import click
 import msgspec
 
-from inferforge.cli.common import Result, caller, command
+from inferforge.cli.common import TEMPORAL, Result, caller, command
 from inferforge.cli.tasks_view import task_rows
 from inferforge.cli.terminal import clean, one_line, style
 from inferforge.delivery.schedule import Limits
@@ -16,6 +16,7 @@ from inferforge.delivery.scheduler import Wish
 from inferforge.delivery.scheduler_summary import Summary
 from inferforge.errors import ForgeError
 from inferforge.ops import graph_run, running
+from inferforge.tasks.state import Task
 
 SHOWN = 40  # of each group
 _TITLES = {
@@ -41,9 +42,19 @@ _DEFAULT = Limits()
 @click.option("--reworks", default=_DEFAULT.reworks, help="Rounds for a failed Evaluation or Integration.", **_NUMBER)
 @click.option("--wait", is_flag=True, help="When only you can help, wait, and then go on.")
 @click.option("--detach", is_flag=True, help="Leave it running, as with --wait, and return.")
+@click.option("--all", "everyones", is_flag=True, help="In a team: colleagues' Tasks too, and not only yours.")
+@TEMPORAL
 @click.option("--turn", is_flag=True, hidden=True)
 def run(
-    ids: tuple[str, ...], workstream: str | None, agent: str | None, wait: bool, detach: bool, turn: bool, **limits: Any
+    ids: tuple[str, ...],
+    workstream: str | None,
+    agent: str | None,
+    wait: bool,
+    detach: bool,
+    everyones: bool,
+    temporal: bool,
+    turn: bool,
+    **limits: Any,
 ) -> Result:
     """Run every ready Task at once, and each next one as soon as it is ready. With IDs: those, and all that they need.
 
@@ -52,31 +63,39 @@ def run(
     if isnan(limits["usd"] or 0):
         raise click.UsageError("--usd takes a number.")
     if turn:
-        return _turn(ids[0], agent, limits["usd"])
-    wish = Wish(ids=ids, workstream=workstream, agent=agent, limits=Limits(**limits))
-    if detach:
-        is_new = graph_run.run_detached(caller(), wish)
-        lines = [
-            f"{'Running' if is_new else 'It was already running'} in the background. Limits: {wish.limits.line}",
-            f"Watch: {style('iforge logs --follow graph', 'command')}",
-            f"Stop:  {style('iforge stop graph', 'command')}",
-        ]
-        return Result({"started": is_new, "limits": wish.limits}, lambda: lines)
-    found = graph_run.run(caller(), wish, wait=wait)
-    return Result(found, lambda: _lines(found, wish), found.code)
+        return one_turn(lambda: running.take_turn(caller(), ids[0], agent, limits["usd"]))
+    person = caller()
+    author = None if everyones else person.actor.name
+    wish = Wish(ids=ids, workstream=workstream, agent=agent, limits=Limits(**limits), author=author)
+    if temporal:
+        from inferforge.ops import workers
+
+        is_new, found = workers.run_graph(person, wish, wait=wait, detach=detach)
+    else:
+        is_new = detach and graph_run.run_detached(person, wish)
+        found = None if detach else graph_run.run(person, wish, wait=wait)
+    if found is not None:
+        return Result(found, lambda: _lines(found, wish, temporal=temporal), found.code)
+    place = "on Temporal" if temporal else "in the background"
+    lines = [
+        f"{'Running' if is_new else 'It was already running'} {place}. Limits: {wish.limits.line}",
+        f"Watch: {style('iforge status' if temporal else 'iforge logs --follow graph', 'command')}",
+        f"Stop:  {style('iforge stop graph' + ' --temporal' * temporal, 'command')}",
+    ]
+    return Result({"started": is_new, "limits": wish.limits}, lambda: lines)
 
 
-def _turn(task_id: str, agent: str | None, usd: float | None) -> Result:
+def one_turn(take: Callable[[], Task]) -> Result:
     """One Task's process. The one line that it prints is what its `graph run` reports if it fails."""
     try:
-        task, code = running.take_turn(caller(), task_id, agent, usd), 0
+        task, code = take(), 0
         line = f"Task {task.id} is {task.state}{': ' * bool(task.reason)}{task.reason}"
     except ForgeError as error:
         line, code = str(error), error.exit_code
     return Result(line, lambda: [one_line(line, 2000)], code)
 
 
-def _lines(found: Summary, wish: Wish) -> Iterator[str]:
+def _lines(found: Summary, wish: Wish, *, temporal: bool) -> Iterator[str]:
     for group, title in _TITLES.items():
         if items := list(map(msgspec.structs.asdict, getattr(found, group))):
             yield from (style(title, "bold"), *task_rows(items[:SHOWN], steps=True))
@@ -84,5 +103,5 @@ def _lines(found: Summary, wish: Wish) -> Iterator[str]:
             yield ""
     yield f"{found.line.capitalize()}. Agents spent ${found.usd:,.2f}."
     if found.unpaid:
-        again = clean(shlex.join(["iforge", *graph_run.words(wish)]))
+        again = clean(shlex.join(["iforge", *graph_run.words(wish), *["--temporal"] * temporal]))
         yield f"No work is lost. To go on, with as much money again: {style(again, 'command')}"

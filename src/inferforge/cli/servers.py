@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from inferforge.cli.common import COUNT, Result, caller, command
+from inferforge.cli.common import COUNT, TEMPORAL, Result, caller, command
 from inferforge.cli.terminal import clean, style
 from inferforge.ops import servers
 
@@ -44,11 +44,17 @@ def _preview(part: dict[str, Any]) -> list[str]:
 @command()
 @click.argument("name", required=False, metavar="[NAME|ID]")
 @click.option("--all", "everything", is_flag=True, help="Every deployment and detached loop.")
-def stop(name: str | None, everything: bool) -> Result:
+@TEMPORAL
+def stop(name: str | None, everything: bool, temporal: bool) -> Result:
     """Stop a deployment, a Task's detached loop, or `graph` (every graph run), with all its processes."""
     if bool(name) == everything:
         raise click.UsageError("Give a name, or --all.")
-    stopped = servers.stop(caller(), name)
+    if temporal:
+        from inferforge.ops import workers
+
+        stopped = workers.stop(caller(), name)
+    else:
+        stopped = servers.stop(caller(), name)
     return Result(
         {"stopped": stopped},
         lambda: [f"Stopped {clean(each)}." for each in stopped] or ["Nothing was running."],

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from inferforge.cli.common import FILE, Result, caller, command
-from inferforge.cli.tasks_view import task_rows
+from inferforge.cli.tasks_view import overruled_lines, task_rows
 from inferforge.cli.terminal import clean, one_line, progress, style, table
 from inferforge.ops import views
 
@@ -58,7 +58,7 @@ def status() -> Result:
     from inferforge.ops.servers import deployments
 
     view: views.View = views.status(person := caller())
-    view |= {"proposals": pending(person), "deployments": deployments(person)}
+    view |= {"proposals": pending(person), "deployments": deployments(person), "overruled": views.overruled(person)}
 
     def lines() -> Iterator[str]:
         titles = {"needs_you": "Needs you", "running": "Running", "ended": "Ended lately", "open": "Not started"}
@@ -70,6 +70,7 @@ def status() -> Result:
 
             yield style("Proposed changes to the graph", "bold")
             yield from (*(line for each in view["proposals"] for line in proposal_lines(each)), "")
+        yield from (*overruled_lines(view)[1:], "") if view["overruled"] else ()
         if view["not_shown"]:
             yield from (f"{view['not_shown']:,} more: iforge task list --all", "")
         if rows := [

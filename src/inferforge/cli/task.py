@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
-from inferforge.cli.tasks_view import deliverable_lines, recalled_lines, task_lines, task_rows
+from inferforge.cli.tasks_view import deliverable_lines, overruled_lines, recalled_lines, task_lines, task_rows
 from inferforge.cli.terminal import clean, indented, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.ops import decisions, steer, views
@@ -44,9 +44,10 @@ def offered(task: Task) -> list[str]:
     if not task.contract.delivers_drafts:
         return []
     from inferforge.ops import plans
+    from inferforge.team.folder import restore
 
     steps = {"See the Tasks": "graph drafts {}", "Make them": "approve {}", "Send it back": "deny {} --reason …"}
-    lines = [f"No Task is made yet. The plan, and drafts to edit: {clean(caller().workspace.task_folder(task.id))}"]
+    lines = [f"No Task is made yet. The plan, and drafts to edit: {clean(restore(caller().workspace, task))}"]
     lines += [f"{words}: {style(f'iforge {step.format(task.id)}', 'command')}" for words, step in steps.items()]
     return lines if plans.is_offered(task) else []
 
@@ -117,7 +118,9 @@ def show(task_id: str) -> Result:
     view = views.located(asker, views.full(found))
     node = view.get("away", {}).get("node")
     away = [f"It is away on {clean(node)}. Bring it home: iforge stop {found.id}"] if node else []
-    return Result(view, lambda: [*task_lines(found), *away, *offered(found)])
+    away += [f"It is {clean(view['held'])}."] if "held" in view else []
+    view |= {"overruled": views.overruled(asker, found.id)} if asker.actor.role == "person" else {}
+    return Result(view, lambda: [*task_lines(found), *away, *overruled_lines(view), *offered(found)])
 
 
 @command(task)

@@ -64,6 +64,13 @@ def _section(title: str, lines: list[str]) -> list[str]:
     return ["", style(title, "bold"), *(out for line in lines for out in indented(line, "  "))] if lines else []
 
 
+def overruled_lines(view: dict[str, Any]) -> list[str]:
+    lines = [one_line(each["line"], 400) for each in view.get("overruled", ())]
+    return _section(
+        "Overruled", [*lines[:SHOWN_MEMORIES], *["and more, which --json lists"] * bool(lines[SHOWN_MEMORIES:])]
+    )
+
+
 def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
     result: Verdict = found["result"]
     yield from (style(one_line(found["title"]), "bold"), f"{found['id']}  {style(found['state'])}")

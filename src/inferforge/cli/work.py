@@ -1,11 +1,12 @@
 """`iforge run`, `verify`, `block`, `approve` and `deny`."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, get_args
 
 import click
 
-from inferforge.cli.common import Result, caller, command, not_blank
+from inferforge.cli.common import TEMPORAL, Result, caller, command, not_blank
 from inferforge.cli.task import ID, changed, decided, ended, offered
 from inferforge.cli.tasks_view import task_rows
 from inferforge.cli.terminal import clean, progress, style
@@ -34,8 +35,11 @@ def outcome_lines(tasks: list[Task]) -> Iterator[str]:
 @click.option("--wait", is_flag=True, help="When a Task needs you or an import, wait, and then go on.")
 @click.option("--detach", is_flag=True, help="Leave them all running at once, as with --wait, and return.")
 @click.option("--on", "node", metavar="NODE", help="With --detach: leave them, and their agents, on this Node.")
+@TEMPORAL
 @click.option("--here", is_flag=True, hidden=True)  # the detached driver of a Release
-def run(ids: tuple[str, ...], agent: str | None, wait: bool, detach: bool, node: str | None, here: bool) -> Result:
+def run(
+    ids: tuple[str, ...], agent: str | None, wait: bool, detach: bool, node: str | None, temporal: bool, here: bool
+) -> Result:
     """Run Tasks, one Loop Block after another, until they end.
 
     With no --agent: the Task's last agent; a sweep, if its Scope is all listed values; or the first in forge.yaml.
@@ -44,27 +48,34 @@ def run(ids: tuple[str, ...], agent: str | None, wait: bool, detach: bool, node:
     """
     from inferforge.ops import running
 
-    if node is not None and not detach:
-        raise click.UsageError("--on goes with --detach.")
+    if node is not None and (temporal or not detach):
+        raise click.UsageError("--on goes with --detach, and not with --temporal.")
     person = caller()
     found = {task.id: task for task in (views.show(person, task_id) for task_id in ids)}
     tasks = sorted(found.values(), key=lambda task: task.created)  # a Task is younger than those that it imports
+    go = partial(running.run, person, agent=agent, wait=wait, here=here)
+    if temporal:
+        from inferforge.ops import workers
+
+        workers.submit(person, [task.id for task in tasks], agent)
+        go = partial(workers.follow, person, wait=wait)
     if detach:
-        if node is None:
+        if node is None and not temporal:
             running.run_detached(person, tasks, agent)
-        else:
+        elif node is not None:
             from inferforge.ops import away
 
             tasks = [away.send(person, task.id, node, agent) for task in tasks]
-        follow = style(f"iforge logs --follow {tasks[0].id}", "command")
-        line = f"Running {f'on {clean(node)}' if node else 'in the background'}. Watch: {follow}"
+        follow = style("iforge status" if temporal else f"iforge logs --follow {tasks[0].id}", "command")
+        place = "on Temporal" if temporal else f"on {clean(node)}" if node else "in the background"
+        line = f"Running {place}. Watch: {follow}"
         briefs = [views.located(person, views.brief(task)) for task in tasks]
         is_idle = all(task.state not in UNFINISHED for task in tasks)
         return Result(briefs, lambda: task_rows(briefs, steps=True) if is_idle else [line])
     codes = []
     for task in tasks:
         try:
-            codes.append(EXITS.get(running.run(person, task.id, agent, wait=wait, here=here).state, 1))
+            codes.append(EXITS.get(go(task.id).state, 1))
         except ForgeError as error:
             if len(tasks) == 1:
                 raise

@@ -11,6 +11,7 @@ from inferforge.errors import BadInput, placed, suggest
 from inferforge.points.convert import convert
 from inferforge.points.schema import Count, Duration, Env, Positive, Schema, Text
 from inferforge.points.units import seconds
+from inferforge.records.shelf import SCHEMES
 from inferforge.tasks.contract import HumanGate, Recipe, Replay, Tightening
 from inferforge.tasks.events import Tier
 
@@ -93,6 +94,25 @@ class Capability(Schema, frozen=True):
     replay: Replay = Replay()
 
 
+class Temporal(Schema, frozen=True):
+    """Keys and certificates come from Temporal's own variables and profiles, which also go before these two."""
+
+    address: Text = "localhost:7233"
+    namespace: Text = "default"
+    queue: Text = "iforge"  # what its workflows' and queues' names start with
+    lost_after: Duration = "10m"  # with no worker on a host, after which its Tasks go on elsewhere
+    capability: Duration | None = None  # how often to ask whether a Capability Task is due
+
+
+class Team(Schema, frozen=True):
+    journal: Text
+    blobs: Text
+    code: Text | None = None  # for Tasks' commits; by default the Journal's remote
+    registry: Text | None = None
+    every: Duration = "10s"  # between two syncs, while anything runs
+    temporal: Temporal = Temporal()
+
+
 class Settings(Schema, frozen=True):
     sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
     guard: Guard = Guard()
@@ -102,6 +122,18 @@ class Settings(Schema, frozen=True):
     notify: Text | None = None
     registry: Policy = Policy()
     capability: Capability = Capability()
+    team: Team | None = None
+
+
+def _check_team(team: Team) -> None:
+    if team.registry and team.registry in (team.journal, team.code):
+        raise BadInput("the Registry needs a repository of its own.", "Make an empty one.", at=("team", "registry"))
+    if "://" in team.blobs and team.blobs.partition("://")[0] not in SCHEMES:
+        hint = f"Give a folder, or a URL that starts with {', '.join(f'{each}://' for each in SCHEMES)}"
+        raise BadInput("blobs cannot be kept there.", hint, at=("team", "blobs"))
+    seconds(team.every, ("team", "every"))
+    for key in ("lost_after", "capability"):
+        seconds(getattr(team.temporal, key) or 1, ("team", "temporal", key))
 
 
 def _check_agent(name: str, spec: AgentSpec) -> None:
@@ -141,6 +173,7 @@ def read_settings(path: Path, repos: list[str]) -> Settings:
             for key in ("idle_window", "max_gap", "lost_after"):
                 seconds(getattr(settings.registry, key), ("registry", key))
             seconds(settings.capability.every or 1, ("capability", "every"))
+            _check_team(settings.team) if settings.team else None
             known = [*settings.agents, "claude", "codex"]
             for name in set(settings.guard.reviewers or ()) - set(known):
                 raise BadInput(f'there is no agent "{name}".', suggest(name, known), at=("guard", "reviewers"))

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -14,17 +15,16 @@ import msgspec
 
 from inferforge.delivery import readiness, rework, schedule
 from inferforge.delivery.schedule import Job, Lack, Limits
-from inferforge.delivery.scheduler_loops import Loop, Loops
+from inferforge.delivery.scheduler_loops import Drivers, Loop
 from inferforge.delivery.scheduler_needs import Need, need_of
 from inferforge.errors import ForgeError, Waiting
 from inferforge.launch.base import Ending, nap
-from inferforge.loop.driver import is_driven
 from inferforge.progress import Progress
 from inferforge.records.files import locked
 from inferforge.store.index import Index, Row
 from inferforge.tasks.contract import JUDGES
 from inferforge.tasks.life import Actor
-from inferforge.tasks.state import ENDINGS, NO_PERSON
+from inferforge.tasks.state import ENDINGS, NO_PERSON, fold
 from inferforge.workspace.root import CONFIG, Workspace
 
 CRASHES = 3  # in a row, after which a Task is left alone like one that stopped with an error
@@ -35,12 +35,27 @@ _RETURNING = (*JUDGES, "release")
 
 
 class Wish(msgspec.Struct, frozen=True, kw_only=True):
-    """With no ids and no workstream, it is for every Task."""
+    """With no ids and no workstream, it is for every Task; or, in a team, for those of one `author`."""
 
     ids: tuple[str, ...] = ()
     workstream: str | None = None
     agent: str | None = None
     limits: Limits = Limits()
+    author: str | None = None
+
+    def rows(self, index: Index, every: dict[str, Row]) -> dict[str, Row]:
+        """Those that it is for, with all that they need."""
+        if not (self.ids or self.workstream or self.author is not None):
+            return every
+        leads_to = defaultdict[str, list[str]](list)
+        for edge in index.edges():
+            leads_to[edge.target] += [edge.source] * (edge.kind == "handoff")
+            leads_to[edge.source] += [edge.target] * (edge.does == "redirects")
+        wanted = [row.id for row in every.values() if row.workstream and row.workstream == self.workstream]
+        wanted += [row.id for row in every.values() if row.author == self.author]
+        done = {row.id for row in every.values() if row.state in ("verified", "delivered")}
+        found = schedule.needed([*self.ids, *wanted], leads_to, done)
+        return {each: row for each, row in every.items() if each in found}
 
 
 class Trouble(NamedTuple):
@@ -62,10 +77,10 @@ class Sight(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, workspace: Workspace, actor: Actor, wish: Wish, progress: Progress) -> None:
+    def __init__(self, workspace: Workspace, actor: Actor, wish: Wish, loops: Drivers, progress: Progress) -> None:
         self.workspace, self.wish, self._actor, self._progress = workspace, wish, actor, progress
         self.began, self.spent = datetime.now(UTC).isoformat(timespec="microseconds"), 0.0
-        self.sight, self.loops = Sight({}, set(), [], set()), Loops(workspace)
+        self.sight, self.loops = Sight({}, set(), [], set()), loops
         self.held: dict[str, ForgeError] = {}  # what the last look could not start, and why
         self.lacks: dict[str, Lack] = {}
         self.active = set[str]()  # of its Tasks, those that are being driven here, or are about to be
@@ -76,6 +91,16 @@ class Scheduler:
         self._stamp: object = None
         self._settled = 0  # when the settings last changed
         self._looked = self._took = 0.0
+
+    def resume(self, began: str) -> None:
+        """Go on for a run that began then, on another machine: what it has spent is in the records."""
+        store, self.began, then = self.workspace.store, began, datetime.fromisoformat(began)
+        paid = {loop.task: loop.turn.usd for loop in self.loops.live.values() if loop.turn}
+        for row in (row for row in store.query(self._see).rows.values() if row.updated >= began):
+            records = store.records(row.id)
+            before = fold(row.id, [records[0], *takewhile(lambda record: record.at < then, records[1:])])
+            self.spent += max(0, paid.get(row.id, fold(row.id, records).spent["usd"]) - before.spent["usd"])
+            self.loops.ever.add(row.id)
 
     def look(self) -> None:
         """Take in what has ended, and start what may start. Two runs take turns at this."""
@@ -99,7 +124,7 @@ class Scheduler:
         retries = (each.until for each in self._troubles.values() if each.until > self._looked)
         until = min([self._looked + limit, *retries])
         while time.monotonic() < until and self._stamps() == self._stamp and not self.loops.any_ended():
-            if not all(is_driven(self.workspace, each) for each in self._foreign):
+            if not all(map(self.loops.is_foreign, self._foreign)):
                 return
             nap(10 + 10 * (time.monotonic() - self._looked))
 
@@ -114,16 +139,7 @@ class Scheduler:
         return stamps
 
     def _see(self, index: Index) -> Sight:
-        rows = every = {row.id: row for row in index.rows()}
-        if self.wish.ids or self.wish.workstream:
-            leads_to = defaultdict[str, list[str]](list)
-            for edge in index.edges():
-                leads_to[edge.target] += [edge.source] * (edge.kind == "handoff")
-                leads_to[edge.source] += [edge.target] * (edge.does == "redirects")
-            wanted = [row.id for row in rows.values() if row.workstream and row.workstream == self.wish.workstream]
-            done = {row.id for row in rows.values() if row.state in ("verified", "delivered")}
-            found = schedule.needed([*self.wish.ids, *wanted], leads_to, done)
-            rows = {each: row for each, row in rows.items() if each in found}
+        rows = self.wish.rows(index, every := {row.id: row for row in index.rows()})
 
         def matters(task_id: str) -> bool:
             """A failure from outside any `graph run`, which nothing waits for, may have been left on purpose."""
@@ -200,6 +216,7 @@ class Scheduler:
             if task.state == "open" and row.type == "release":
                 need = readiness.obstacle(self.workspace.store, task)
             if not need and (task.state != "waiting" or task.waits_for in NO_PERSON or task.launched or is_mended):
+                self.loops.check(task)
                 need = need_of(self.workspace, task, self.wish.agent, self.wish.limits)
         except ForgeError as error:
             need = error
@@ -226,7 +243,7 @@ class Scheduler:
             if not is_due or row.id in busy or row.id in away:
                 continue
             need = self._need(row)
-            if row.state != "open" and is_driven(workspace, row.id):
+            if row.state != "open" and self.loops.is_foreign(row.id):
                 self._foreign.add(row.id)
                 busy.update({row.id: need.job} if isinstance(need, Need) else {})
             elif row.id in others:  # that loop outwaits people by itself

@@ -17,7 +17,7 @@ from inferforge.records.files import locked
 from inferforge.records.log import FORMAT, Record
 from inferforge.store.store import Store
 from inferforge.tasks.events import AnyEvent, Executed, Flag, Flagged, Moved, Voided
-from inferforge.tasks.life import HARNESS, goal_met, has_lost_its_pass
+from inferforge.tasks.life import CLERK, HARNESS, goal_met, has_lost_its_pass
 from inferforge.tasks.state import ENDINGS, Task, fold
 from inferforge.tasks.verdict import Verdict
 
@@ -178,7 +178,7 @@ class Ground:
             now = datetime.now(UTC)
             fold(task_id, (Record(FORMAT, task.clock, now, str(HARNESS), event) for event in self.due(task)), task)
         else:
-            self._tasks[task_id] = self._store.update(task_id, HARNESS, self.due)
+            self._tasks[task_id] = self._store.update(task_id, CLERK, self.due)
         return True
 
     def spread(self, ids: Iterable[str], *, preview: bool = False) -> dict[str, ForgeError]:

@@ -1,5 +1,6 @@
 """One run of an agent: starting it or attaching to it, watching it, and recording what it did."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import takewhile
@@ -14,6 +15,7 @@ from inferforge.errors import ForgeError
 from inferforge.launch.base import Spec
 from inferforge.loop import purse
 from inferforge.loop.brief import RESUMED, brief, messages
+from inferforge.loop.driver import save
 from inferforge.loop.executor import Executor
 from inferforge.loop.outfit import outfit
 from inferforge.loop.watch import Watch, shortened
@@ -38,7 +40,10 @@ def attend(workspace: Workspace, task: Task, executor: Executor, progress: Progr
     try:
         watch.until_over(lambda now: not now.block or now.block.result)
     finally:
-        task = _record(workspace, task, executor, watch.finish())
+        worked = watch.finish()
+        with suppress(ForgeError, OSError):  # its block's end says what is wrong with the files
+            save(workspace, workspace.store.load(task.id))  # first, so that no clone has the run without its work
+        task = _record(workspace, task, executor, worked)
     return task
 
 

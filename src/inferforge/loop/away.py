@@ -1,9 +1,7 @@
 """Packing a Task whose loop is to run on a Node: its settings, files, records, commits and devices."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
@@ -31,12 +29,11 @@ from inferforge.points.placement import wants
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.skills import versions
-from inferforge.skills.given import LINK
 from inferforge.store.store import scrub
 from inferforge.tasks.contract import Command
 from inferforge.tasks.state import Task
+from inferforge.team.folder import loose_files
 from inferforge.workspace.root import CONFIG, Workspace
-from inferforge.workspace.worktree import MAX_FILE
 
 PURPOSE = "loop"
 SWEPT = 256  # of a sweep's candidates, so many are looked at for the devices that they need
@@ -113,22 +110,6 @@ def hold(workspace: Workspace, task: Task, node: Node, progress: Progress) -> Cl
         hint = f"Wait for them: iforge node claim {node.name} --task {task.id} --wait"
         hint = f"Choose another: {alone}." if isinstance(error, BadInput) else hint
         raise type(error)(error.message, hint, rule=error.rule) from None
-
-
-def loose_files(workspace: Workspace, task: Task) -> Iterator[tuple[str, bool]]:
-    """What is in the Task's folder beside its worktrees, and whether each can travel."""
-    top = workspace.task_folder(task.id)
-    for folder, inner, names in os.walk(top):
-        inner[:] = [name for name in inner if folder != str(top) or name not in task.commits]
-        paths = [Path(folder, name) for name in (*names, *inner)]
-        inner[:] = [name for name in inner if name.lower() != ".git"]
-        for path in paths:
-            name = str(path.relative_to(top))
-            if path.name.lower() == ".git":  # another repository's, whose settings could run commands
-                yield name, False
-            elif (path.is_symlink() and name != LINK) or not (path.is_symlink() or path.is_dir()):
-                is_plain = not path.is_symlink() and path.is_file() and name.isprintable()
-                yield name, is_plain and path.stat().st_size <= MAX_FILE
 
 
 def send_task(workspace: Workspace, task: Task, site: Site, root: Path, progress: Progress) -> None:

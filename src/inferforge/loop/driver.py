@@ -36,8 +36,13 @@ def driving(workspace: Workspace, task_id: str) -> Iterator[None]:
 
 
 def is_driven(workspace: Workspace, task_id: str) -> bool:
-    trip = workspace.store.trips.away(task_id)
-    return trip.is_driven if trip else is_locked(workspace.driver_lock(task_id))
+    """Of one that another clone has, that can only be assumed."""
+    store = workspace.store
+    if trip := store.trips.away(task_id):
+        return trip.is_driven
+    if store.sharing.team and store.is_elsewhere(task := store.load(task_id)):
+        return task.state == "running" or task.waits_for in NO_PERSON
+    return is_locked(workspace.driver_lock(task_id))
 
 
 def wake(workspace: Workspace, task: Task) -> Task:
@@ -61,12 +66,21 @@ def wake(workspace: Workspace, task: Task) -> Task:
 
 def take_snapshot(workspace: Workspace, task: Task) -> Task:
     """Make the worktrees, as they are now, the candidate of an unfinished Task."""
-    if task.commits and task.state in UNFINISHED:
+    if task.commits and task.state in UNFINISHED and not workspace.store.is_elsewhere(task):
         commits = code.snapshot(workspace, task)
         if commits != task.commits:
             task = workspace.store.append(task.id, HARNESS, Snapshotted(commits))
         code.publish(workspace, task)
     return task
+
+
+def save(workspace: Workspace, task: Task, *, code_too: bool = True) -> Task:
+    """Record all that another clone of the team would need, to go on from here."""
+    if not (workspace.store.sharing.team and task.started) or workspace.store.is_elsewhere(task):
+        return task
+    from inferforge.team import folder
+
+    return folder.keep(workspace, take_snapshot(workspace, task) if code_too else task)
 
 
 def ensure_block(workspace: Workspace, task: Task, sub_target: str) -> Task:
@@ -124,6 +138,10 @@ def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
     from inferforge.journal.retraction import settle
 
     try:
+        save(workspace, task, code_too=False) if task.holder and not workspace.store.trips.away(task.id) else None
+    except (ForgeError, OSError) as error:
+        progress.step(f"warning: the files of Task {task.id} are not shared: {error}")
+    try:
         settle(workspace.store, task)
     except ForgeError as error:
         progress.step(f"warning: flags may be out of date: {error}")
@@ -131,10 +149,10 @@ def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
 
 
 class Follower:
-    """Notices what others add to a Task, at little cost."""
+    """Notices what others add to a Task, at little cost. If it `drives` it, it raises once another clone has it."""
 
-    def __init__(self, workspace: Workspace, task_id: str) -> None:
-        self._store, self._id = workspace.store, task_id
+    def __init__(self, workspace: Workspace, task_id: str, *, drives: bool = True) -> None:
+        self._store, self._id, self._drives = workspace.store, task_id, drives
         self._seen: list[int] = []
         self._next = 0.0
 
@@ -143,8 +161,14 @@ class Follower:
         if time.monotonic() < self._next:
             return None
         self._next = time.monotonic() + 0.5
-        before, self._seen = self._seen, [path.stat().st_size for path in self._store.journal.logs(self._id).iterdir()]
-        return self._store.load(self._id) if self._seen != before else None
+        before = self._seen
+        with suppress(FileNotFoundError):  # a sync is rewriting them
+            self._seen = [path.stat().st_size for path in self._store.journal.logs(self._id).glob("*.jsonl")]
+        if self._seen == before:
+            return None
+        task = self._store.load(self._id)
+        self._store.check_ours(task) if self._drives else None
+        return task
 
 
 class Watching(Progress):

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
 from inferforge.launch.wire import Calls
-from inferforge.loop.away import loose_files
 from inferforge.nodes import mirror
 from inferforge.nodes.mirror import File
 from inferforge.records.blobs import digest
@@ -20,6 +19,7 @@ from inferforge.records.files import write_whole
 from inferforge.store.trips import Trip
 from inferforge.tasks.events import AnyEvent, Launched, Snapshotted, Started
 from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.team.folder import is_inside, loose_files
 from inferforge.workspace import code
 from inferforge.workspace.checkout import remove
 from inferforge.workspace.root import Workspace
@@ -40,7 +40,7 @@ def _news(root: Path, task_id: str, offset: int) -> News:
     present = task.commits
     with suppress(ForgeError):  # the loop says what is wrong with a worktree
         present = code.snapshot(workspace, task) if task.state in UNFINISHED else present
-    return News(records, [path.stem for path in store.journal.blobs.folder.glob("*/[!.]*.gz")], present)
+    return News(records, store.journal.blobs.names(), present)
 
 
 def _blob(root: Path, name: str) -> bytes:
@@ -56,10 +56,6 @@ def _listing(root: Path, task_id: str) -> dict[str, str]:
 def _file(root: Path, task_id: str, name: str) -> File:
     path = Workspace(root).task_folder(task_id) / name
     return path.read_bytes(), path.stat().st_mode
-
-
-def _is_inside(name: str) -> bool:
-    return name.isprintable() and all(part.lower() not in ("", ".", "..", ".git") for part in name.split("/"))
 
 
 def _refused(trip: Trip, what: str) -> ForgeError:
@@ -89,7 +85,7 @@ def fetch(workspace: Workspace, trip: Trip, far: Calls) -> Trip:
         ):
             raise _refused(trip, "a record of commits that it did not send")
         names = [event.run] if isinstance(event, Launched) else verdict.artifacts if verdict else ()
-        if isinstance(event, Started) or not all(map(_is_inside, names)):
+        if isinstance(event, Started) or not all(map(is_inside, names)):
             raise _refused(trip, "a record that no loop there could have made")
 
     vet(Snapshotted(news.present))
@@ -109,7 +105,7 @@ def _files_in(folder: Path) -> Iterator[str]:
 def fetch_files(workspace: Workspace, trip: Trip, far: Calls) -> None:
     folder, root = kept_folder(workspace, trip), Path(trip.root)
     listed = far.call(_listing, root, trip.task)
-    if not all(_is_inside(name) and name.partition("/")[0] not in trip.left for name in listed):
+    if not all(is_inside(name) and name.partition("/")[0] not in trip.left for name in listed):
         raise _refused(trip, "a file outside the Task's folder")
     for name in set(_files_in(folder)) - listed.keys():
         (folder / name).unlink()

@@ -21,6 +21,7 @@ from inferforge.records.files import locked, write_whole
 from inferforge.store.constraints import constraints
 from inferforge.tasks import events
 from inferforge.tasks.events import AnyEvent, Closed, Edge, Linked, Moved, Routing
+from inferforge.tasks.holding import Elsewhere
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.rollout import BACK, EXECUTOR, Before, Course
 from inferforge.tasks.state import Task
@@ -165,7 +166,7 @@ def _attend(workspace: Workspace, task: Task, course: Course, progress: Progress
 def _outwait(run: Run, timeout: float, progress: Progress) -> Ending:
     """Unlike a server, it is left to finish when its driver is interrupted."""
     began = time.monotonic()
-    with suppress(_Recalled):
+    with suppress(_Recalled, Elsewhere):  # it must not run on over what another clone does now
         while not run.ending() and run.age < timeout:
             progress.status(f"{run.age:.0f} s: {run.output(1).strip()[:200] or 'working'}")
             nap(time.monotonic() - began)

@@ -21,6 +21,7 @@ from inferforge.tasks import context, inherit, own_files
 from inferforge.tasks.contract import JUDGES, Command, Commits, Contract, Scope
 from inferforge.tasks.events import Started
 from inferforge.tasks.state import Task
+from inferforge.team.folder import restore
 from inferforge.workspace.code import combine
 from inferforge.workspace.root import Workspace
 from inferforge.workspace.worktree import MAX_FILE
@@ -121,7 +122,7 @@ def _coders(source: Task, *, is_taken_over: bool) -> Iterable[str]:
 def _copy_notes(workspace: Workspace, source: Task, task: Task) -> None:
     """Hand on the files that lie beside the worktrees, such as a report that is half written."""
     folder = workspace.task_folder(task.id)
-    for path in workspace.task_folder(source.id).glob("*"):
+    for path in restore(workspace, source).glob("*"):
         if (
             path.is_file()
             and not path.is_symlink()

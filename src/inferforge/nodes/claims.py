@@ -9,13 +9,13 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.launch.node import Node
 from inferforge.nodes import grants
 from inferforge.nodes.grants import Needs
 from inferforge.nodes.ledger import ANY_GPU, Entry, Ledger, Ticket
 from inferforge.nodes.ledger import Claim as Claim
-from inferforge.nodes.registry import Offline, Registry
+from inferforge.nodes.registry import Registry
 from inferforge.points.placement import fit
 from inferforge.records.log import Damaged
 from inferforge.workspace.root import Workspace

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from inferforge.errors import ForgeError
+from inferforge.errors import ForgeError, Offline
 from inferforge.nodes.claims import named
 from inferforge.nodes.ledger import Claim, Entry, Ledger
 from inferforge.nodes.observations import Observations
-from inferforge.nodes.registry import Offline, Registry
+from inferforge.nodes.registry import Registry
 from inferforge.nodes.states import ClaimState, judge_all
 from inferforge.nodes.watching import Watcher, learn
 from inferforge.progress import Progress

@@ -13,12 +13,13 @@ from functools import cached_property, partial
 import msgspec
 
 from inferforge.git import git
-from inferforge.nodes.registry import Registry, Repository
+from inferforge.nodes.registry import Registry
 from inferforge.nodes.runs import Run, extend
 from inferforge.nodes.states import Evidence
 from inferforge.points.units import seconds
 from inferforge.records import log
 from inferforge.records.files import locked, write_whole
+from inferforge.store.repository import Repository
 
 HOUR = 3600
 KEPT_HOURS, SHARED_HOURS = 31 * 24, 24  # at least

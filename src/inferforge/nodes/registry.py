@@ -8,7 +8,7 @@ same state, one wins, and the other decides again.
 import os
 import random
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +16,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from inferforge.errors import ForgeError
-from inferforge.git import AS_HARNESS, GitError, git
-from inferforge.guard.secrets import redact
+from inferforge.errors import ForgeError, Offline
+from inferforge.git import GitError, git
 from inferforge.nodes.ledger import FILES, Claim, Ledger, Ticket, decode, encode
 from inferforge.records.files import is_locked, locked, write_whole
+from inferforge.store.repository import Repository
 from inferforge.workspace.root import Workspace
 
-PATIENCE = 45  # seconds, for one fetch or push
 EXPIRY = 360  # seconds, for a place in the queue that is not renewed
 MAX_RACES = 100  # lost in a row
 LOOKED_BACK = 500  # commits of claims
@@ -36,56 +35,6 @@ _SETTINGS = {
     "pack.depth": "250",
     "core.logAllRefUpdates": "false",
 }
-
-
-class Offline(ForgeError):
-    """The remote cannot be reached, or takes no push."""
-
-
-class Repository:
-    """git on one `.git` folder. If that is damaged, git does not look upward for another."""
-
-    def __init__(self, folder: Path, inner: str = ".git") -> None:
-        self.folder, self._env = folder, AS_HARNESS | {"GIT_DIR": inner}
-
-    def git(self, *args: str, stdin: str = "", hold: int | None = None) -> str:
-        return git(self.folder, *args, env=self._env, stdin=stdin, hold=hold)
-
-    def talk(self, verb: str, url: str, *args: str) -> str:
-        try:
-            quiet = ("--no-tags", "--no-auto-gc", "--prune") if verb == "fetch" else ("--no-signed",)
-            return git(self.folder, verb, "--quiet", *quiet, "--", url, *args, env=self._env, timeout=PATIENCE)
-        except GitError as error:
-            what = f"cannot {verb} {'from' if verb == 'fetch' else 'to'} the Registry's remote, {url}: {error.cause}"
-            raise Offline(redact(what), "Check the network, and your access to it.", rule="N1") from None
-
-    def contents(self, names: Sequence[str]) -> list[bytes | None]:
-        """Each `REVISION:PATH`, if it is a file."""
-        out, at = os.fsencode(self.git("cat-file", "--batch", stdin="".join(f"{name}\n" for name in names))) + b"\n", 0
-        found: list[bytes | None] = []
-        for _ in names:
-            words = out[at : (at := out.index(b"\n", at) + 1)].split()
-            size = int(words[-1]) if words[-1].isdigit() else -1
-            found.append(out[at : at + size] if words[-2] == b"blob" else None)
-            at += size + 1
-        return found
-
-    def commit(self, ref: str, files: Mapping[str, bytes], message: str, parent: str | None = None) -> None:
-        """Point `ref` at a new commit, without touching the checkout."""
-
-        def data(content: bytes) -> bytes:
-            return b"data %d\n%s\n" % (len(content), content)
-
-        who = "{GIT_COMMITTER_NAME} <{GIT_COMMITTER_EMAIL}>".format(**AS_HARNESS)
-        stream = f"commit {ref}\ncommitter {who} {int(time.time())} +0000\n".encode() + data(message.encode())
-        stream += f"from {parent}^0\n".encode() if parent else b""
-        stream += b"".join(f"M 644 inline {name}\n".encode() + data(content) for name, content in files.items())
-        self.git("fast-import", "--quiet", "--force", "--done", stdin=os.fsdecode(stream + b"done\n"))
-
-    def has(self, commit: str, within: str) -> bool:
-        with suppress(GitError):
-            return not self.git("merge-base", "--is-ancestor", commit, within)
-        return False
 
 
 class Registry(Repository):

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.guard.secrets import redact
 from inferforge.nodes.ledger import FILES, Ledger, encode
-from inferforge.nodes.registry import DRAFT, Offline, Registry
+from inferforge.nodes.registry import DRAFT, Registry
 from inferforge.records.files import locked
 
 _SEEN = "refs/forge/joining"

@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.launch import ssh
 from inferforge.launch.job import Died
 from inferforge.launch.node import SCHEDULERS, Node, Unreached
@@ -21,7 +21,6 @@ from inferforge.launch.site import Site
 from inferforge.nodes import claims, places
 from inferforge.nodes.claims import Claim
 from inferforge.nodes.places import Leases, Station
-from inferforge.nodes.registry import Offline
 from inferforge.points.placement import Want, fit
 from inferforge.points.units import seconds
 from inferforge.progress import Progress

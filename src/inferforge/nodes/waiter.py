@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from inferforge.errors import ForgeError
+from inferforge.errors import ForgeError, Offline
 from inferforge.nodes import grants
 from inferforge.nodes.grants import Grant
 from inferforge.nodes.ledger import Claim, Entry, Ledger, Ticket
 from inferforge.nodes.readings import Reading
-from inferforge.nodes.registry import EXPIRY, Offline, Registry
+from inferforge.nodes.registry import EXPIRY, Registry
 from inferforge.nodes.runs import FAULTED, UNKNOWN, USABLE, Run, sample, shown
 from inferforge.nodes.watching import Watcher, learn
 from inferforge.records.files import locked

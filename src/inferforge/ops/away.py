@@ -20,7 +20,7 @@ from inferforge.launch.local import LocalLauncher
 from inferforge.launch.node import SCHEDULERS, Node, Unreached
 from inferforge.launch.remote import RemoteRun
 from inferforge.launch.site import Site
-from inferforge.loop import abroad, away, homing
+from inferforge.loop import abroad, away, holding, homing
 from inferforge.loop.driver import checkpoint, take_snapshot, wake
 from inferforge.loop.executor import choose
 from inferforge.nodes import claims, mirror, stay
@@ -100,7 +100,7 @@ def _leave(caller: Caller, task_id: str, site: Site, agent: str | None) -> Trip:
     workspace, store, progress, node = caller.workspace, caller.store, caller.progress, site.door.node
     _turn_back(caller, task_id)
     with caller.driving(task_id):
-        task, registry, clone = store.load(task_id), Registry(workspace), new_id()
+        task, registry, clone = holding.take(workspace, task_id, progress, off=None), Registry(workspace), new_id()
         # Among the likenesses, so that the sandbox of each hides all the others.
         root = site.folder / "workspaces" / f"loop-{task_id}-{clone}"
         files = away.setting_files(workspace, task, root, progress)
@@ -114,6 +114,7 @@ def _leave(caller: Caller, task_id: str, site: Site, agent: str | None) -> Trip:
             for waiting in loops_of(workspace, task_id):
                 waiting.stop()
             task = take_snapshot(workspace, task if task.started else wake(workspace, task))
+            task = holding.note_node(workspace, task, node.name, progress)
             abroad.end_deployments(workspace, task_id, progress)
             stay.leave(workspace, progress, lambda note: note.claim.task == task_id)
             if claim := None if shares else away.hold(workspace, task, node, progress):
@@ -133,6 +134,7 @@ def _turn_back(caller: Caller, task_id: str) -> None:
         with suppress(ForgeError), _site(caller, trip.node, GLANCE) as site:
             site.call(lodging.delete, Path(trip.root), task_id)
         caller.store.trips.forget(task_id)
+        holding.note_node(caller.workspace, caller.store.load(task_id), "", caller.progress)
 
 
 def _release(caller: Caller, trip: Trip) -> None:
@@ -171,13 +173,25 @@ def _settle(caller: Caller, trip: Trip, *, is_whole: bool) -> None:
     _release(caller, trip)
     caller.store.trips.forget(trip.task)
     remove(homing.kept_folder(workspace, trip))
+    task = holding.note_node(workspace, task, "", caller.progress)
     checkpoint(workspace, task, caller.progress)
     caller.progress.step(f"Task {trip.task} is home from {trip.node.name}")
 
 
+def _give_up(caller: Caller, trip: Trip, patience: float) -> None:
+    """A colleague has taken it over. Its loop on the Node is stopped, and what that has made stays there."""
+    with _site(caller, trip.node, patience) as site:
+        site.call(lodging.halt, trip)
+    _release(caller, trip)
+    caller.store.trips.forget(trip.task)
+    caller.progress.step(f"Task {trip.task} was taken over, so it is stopped in {trip.root} on {trip.node.name}")
+
+
 def _sync(caller: Caller, task_id: str, patience: float, *, files: bool) -> None:
     _turn_back(caller, task_id)
-    if trip := caller.store.trips.away(task_id):
+    if (trip := caller.store.trips.away(task_id)) and caller.store.is_elsewhere(caller.store.load(task_id)):
+        return _give_up(caller, trip, patience)
+    if trip:
         with _site(caller, trip.node, patience) as site:
             trip, is_over = _fetch(caller, trip, site)
             if is_over:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -32,6 +33,8 @@ class Caller:
         self.actor, self.cwd, self.progress, self.task = actor, cwd, progress, task
         self.in_loop, self._reviews = mode == "loop", mode == "review"
         self._seen: set[str] = set()
+        self.is_asking = False  # within an operation
+        self.syncs_itself = False  # so no command of its needs to catch up with the team
         self.vet: Callable[[Task], None] = lambda task: None  # it may refuse a Task that is about to be steered
 
     def owns(self, task_id: str) -> bool:
@@ -43,16 +46,25 @@ class Caller:
             raise ForgeError(f"Task {task_id} is not this agent's to work on.", hint, rule="G3")
         self.look(task_id := self.store.resolve(task_id))
         self.store.trips.check_here(task_id)
+        if self.task and self.store.sharing.team:  # its successor may be at work
+            self.store.check_ours(self.store.load(task_id))
         return task_id
 
     def look(self, *ids: str) -> None:
         """Catch up, once, with those of these Tasks that are away. An agent sees what was last fetched."""
+        self._keep_up(self.workspace)
         wanted = [each for each in ids if each not in self._seen and self.store.trips.get(each)]
         if wanted and self.actor.role == "person":
             from inferforge.ops import away
 
             self._seen.update(wanted)
             away.look(self, wanted)
+
+    def _keep_up(self, workspace: Workspace) -> None:
+        if not (self.task or self.syncs_itself) and workspace.store.sharing.team:
+            from inferforge.ops import sharing
+
+            sharing.catch_up(workspace, self.progress)
 
     def join(self, task: Task) -> Task:
         """Note that an agent which the harness did not start has a hand in the Task."""
@@ -101,7 +113,8 @@ class Caller:
                 yield
             return
         with driving(self.workspace, task_id):
-            if self.store.load(task_id).launched:
+            self.store.check_ours(task := self.store.load(task_id))
+            if task.launched:
                 hint = f"Take it up: iforge run {task_id}. To stop it, pause the Task first."
                 raise ForgeError(
                     f"Task {task_id} has an agent whose driver died, and which may be at work.", hint, rule="L2"
@@ -112,6 +125,7 @@ class Caller:
     def workspace(self) -> Workspace:
         found = root.find(self.cwd)
         found.store.progress = self.progress
+        self._keep_up(found)
         return found
 
     @property
@@ -141,7 +155,18 @@ def operation(
                 raise ForgeError(f"this is a replay, which cannot {function.__name__}.", "Go on without.", rule="S4")
             if own:
                 args = (caller.own(args[0]), *args[1:])
-            return function(caller, *args, **kwargs)
+            if caller.is_asking:
+                return function(caller, *args, **kwargs)
+            began, caller.is_asking = datetime.now(UTC), True
+            try:
+                result = function(caller, *args, **kwargs)
+            finally:
+                caller.is_asking = False
+            if "workspace" in vars(caller) and caller.store.sharing.has_written and not caller.task:
+                from inferforge.ops import sharing
+
+                sharing.pass_on(caller.workspace, caller.progress, began)
+            return result
 
         return checked
 

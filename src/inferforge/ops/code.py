@@ -50,9 +50,13 @@ def _present(caller: Caller, task: Task) -> Commits:
 
 @operation(*ANYONE, own=True)
 def folder(caller: Caller, task_id: str) -> Path:
-    task = started(caller, task_id)
+    from inferforge.team.folder import restore
+
+    if (task := started(caller, task_id)).state in UNFINISHED:  # edits here would reach nobody
+        caller.store.check_ours(task)
+    place = restore(caller.workspace, task)
     code.ensure(caller.workspace, task)
-    return caller.workspace.task_folder(task.id)
+    return place
 
 
 @operation(*ANYONE)

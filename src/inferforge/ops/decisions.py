@@ -79,6 +79,7 @@ def choices(caller: Caller, task: Task) -> list[str]:
     is_due = task.state == "running" or task.waits_for in ("repair", *NO_PERSON)
     is_driver = is_due and is_driven(caller.workspace, task.id)
     is_ours = next_step(task).startswith("iforge run") and not caller.store.trips.away(task.id)
+    is_ours &= not caller.store.is_elsewhere(task)
     found = {
         "approve": asks,
         "deny": asks,

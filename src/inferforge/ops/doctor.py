@@ -71,13 +71,11 @@ def _records(workspace: Workspace) -> Iterator[Diagnosis]:
             task = store.load(task_id)
             if fingerprint(task.contract) != task.contract_hash:
                 faults.append(f"the Contract of Task {task_id} was edited after it froze")
-            cited = [name for verdict in task.verdicts for name in (verdict.evidence, *verdict.artifacts.values())]
-            cited += [record.output for record in task.executions]
-            cited += [blob for block in task.blocks for run in block.runs for blob in (run.transcript, run.trail)]
-            cited += [task.contract.guide.text if task.contract.guide else None]
+            if store.sharing.team and not (store.journal.logs(task_id) / f"{store.clone}.jsonl").exists():
+                continue  # a colleague's evidence is fetched when it is read
             for repo, commit in (*task.contract.context.base.items(), *task.commits.items()):
                 workspace.repos.vault(repo).tree(commit)
-            for name in filter(None, (*cited, *task.contract.files.values())):
+            for name in task.blobs:
                 store.journal.blobs.get(name)
         except ForgeError as error:
             faults.append(f"Task {task_id}: {error}")

@@ -31,6 +31,7 @@ from inferforge.records.log import FORMAT, Record
 from inferforge.tasks.contract import Contract
 from inferforge.tasks.events import Control, Created, Edge, EdgeKind, Linked
 from inferforge.tasks.state import Task, fold
+from inferforge.team.folder import restore
 
 MAX_BYTES, MAX_TASKS, MAX_EDGES, MAX_CONSTRAINTS = 256_000, 100, 200, 20
 
@@ -59,7 +60,7 @@ class Read(NamedTuple):
 
 def load(caller: Caller, task: Task, name: str) -> bytes:
     """A file of the Task's folder. Its agent may be at work, so no link is followed, and the file is opened once."""
-    folder = caller.workspace.task_folder(task.id)
+    folder = restore(caller.workspace, task)
     path = folder / name
     if caller.actor.role != "person" and (path.parent != folder or path.name == ".."):
         raise BadInput(f"{name} is not at the top of the Task's folder.", f"Put it in {folder}.", rule="G3")

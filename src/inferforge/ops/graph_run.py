@@ -10,12 +10,12 @@ from math import inf
 import msgspec
 
 from inferforge.delivery.scheduler import LOOK_ANYWAY, Scheduler, Wish
-from inferforge.delivery.scheduler_loops import Loops, launch
+from inferforge.delivery.scheduler_loops import Drivers, Loops, launch
 from inferforge.delivery.scheduler_summary import Summary, summarise
 from inferforge.errors import BadInput, ForgeError, suggest
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import is_driven
 from inferforge.loop.executor import named
+from inferforge.loop.holding import keeping_up
 from inferforge.ops import plans, proposals, running
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.servers import GRAPH
@@ -25,10 +25,12 @@ SYNC_SECONDS = 60  # between two looks at the Tasks that are away
 NOTIFIED = 20  # Tasks that a notification names
 
 
-def _checked(caller: Caller, wish: Wish) -> Wish:
+def checked(caller: Caller, wish: Wish, *, is_here: bool = True) -> Wish:
     caller.workspace.settings()
-    if wish.agent not in (None, "sweep"):
-        named(caller.workspace, wish.agent or "").check_installed()
+    if wish.agent and wish.agent != "sweep" and (executor := named(caller.workspace, wish.agent)) and is_here:
+        executor.check_installed()
+    if wish.ids or wish.workstream is not None or not caller.store.sharing.team:
+        wish = msgspec.structs.replace(wish, author=None)
     if wish.workstream is not None:
         known = {row.workstream for row in caller.store.query(lambda index: index.rows()) if row.workstream}
         if wish.workstream not in known:
@@ -40,17 +42,22 @@ def _checked(caller: Caller, wish: Wish) -> Wish:
 def words(wish: Wish) -> list[str]:
     """The command that asks for it."""
     given = {"workstream": wish.workstream, "agent": wish.agent} | msgspec.to_builtins(wish.limits)
-    return ["graph", "run", *wish.ids, *(f"--{name}={value}" for name, value in given.items() if value is not None)]
+    options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    return ["graph", "run", *wish.ids, *options]
 
 
 @operation("person")
-def run(caller: Caller, wish: Wish, *, wait: bool = False) -> Summary:
-    """Until nothing can go on without a person. With `wait`, until nothing could go on even with one."""
-    wish, told, synced = _checked(caller, wish), None, -inf
+def run(caller: Caller, wish: Wish, *, wait: bool = False, loops: Drivers | None = None, began: str = "") -> Summary:
+    """Until nothing can go on without a person. With `wait`, until nothing could go on even with one.
+
+    A worker gives the `loops` of its team, and when the run `began`.
+    """
+    wish, told, synced = checked(caller, wish), None, -inf
     caller.progress.step(f"Limits: {wish.limits.line}")
     actor = caller.actor._replace(name=f"{caller.actor.name} (graph run)".strip())  # nobody decided its Rework by hand
-    scheduler = Scheduler(caller.workspace, actor, wish, caller.progress)
-    with _stoppable(caller, scheduler.loops):
+    scheduler = Scheduler(caller.workspace, actor, wish, loops or Loops(caller.workspace), caller.progress)
+    scheduler.resume(began) if began else None
+    with _stoppable(caller, scheduler.loops), keeping_up(caller.workspace):
         while True:
             if (trips := caller.store.trips.ids()) and time.monotonic() - synced >= SYNC_SECONDS:
                 from inferforge.ops import away
@@ -71,7 +78,7 @@ def run(caller: Caller, wish: Wish, *, wait: bool = False) -> Summary:
 
 
 @contextmanager
-def _stoppable(caller: Caller, loops: Loops) -> Iterator[None]:
+def _stoppable(caller: Caller, loops: Drivers) -> Iterator[None]:
     """`stop` finds this process by a lock that is named for it."""
     with locked(mark := caller.store.lock("graph-runs") / str(os.getpid())):
         try:
@@ -105,7 +112,7 @@ def stop(caller: Caller) -> bool:
 
 def tell_of_releases(caller: Caller) -> None:
     for row in caller.store.query(lambda index: index.rows(("running",))):
-        if row.type == "release" and is_driven(caller.workspace, row.id):
+        if row.type == "release" and is_locked(caller.workspace.driver_lock(row.id)):
             caller.progress.step(f"Release {row.id} is under way, and goes on. To stop that too: iforge stop {row.id}")
 
 
@@ -140,7 +147,7 @@ def _notify(caller: Caller, found: Summary, *, is_over: bool) -> None:
 @operation("person")
 def run_detached(caller: Caller, wish: Wish) -> bool:
     """Leave it running, as with `wait`. False if the very same is running already."""
-    argv = [*words(_checked(caller, wish)), "--wait"]
+    argv = [*words(checked(caller, wish)), *["--all"] * (wish.author is None), "--wait"]
     labels = {"name": GRAPH, "words": " ".join(argv)}
     with locked(caller.store.lock(GRAPH + "-run")):
         runs = LocalLauncher(caller.workspace.own_runs).runs(f"{GRAPH}-")

@@ -12,18 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from inferforge.delivery.scheduler_loops import loops_of
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.guard.secrets import REFERENCE, is_secret_name, resolve
 from inferforge.launch import remote, sandbox
 from inferforge.launch.base import Ending
 from inferforge.launch.group import members
 from inferforge.launch.node import Node
-from inferforge.loop.away import loose_files
 from inferforge.loop.driver import is_driven, take_snapshot
 from inferforge.loop.executor import Executor, named
 from inferforge.nodes import claims, sharing
 from inferforge.nodes.ledger import Claim, Entry, Ledger
-from inferforge.nodes.registry import Offline, Registry
+from inferforge.nodes.registry import Registry
 from inferforge.ops import running, servers
 from inferforge.ops.caller import Caller
 from inferforge.points.dimensions import show_value
@@ -33,6 +32,7 @@ from inferforge.store.trips import Trip
 from inferforge.tasks.events import AnyEvent, Moved
 from inferforge.tasks.life import Actor
 from inferforge.tasks.state import UNFINISHED
+from inferforge.team.folder import loose_files
 from inferforge.workspace import code
 from inferforge.workspace import root as roots
 from inferforge.workspace.checkout import remove

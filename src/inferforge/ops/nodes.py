@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.nodes import claims, states
 from inferforge.nodes.ledger import ANY_GPU, Claim, Entry, Ledger
 from inferforge.nodes.observations import Observations
-from inferforge.nodes.registry import Offline, Registry
+from inferforge.nodes.registry import Registry
 from inferforge.nodes.runs import learnt, sample
 from inferforge.nodes.states import ClaimState, NodeState
 from inferforge.ops.caller import Caller, operation

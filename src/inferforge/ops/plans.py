@@ -17,7 +17,7 @@ from inferforge.store.book import Book
 from inferforge.tasks import reviews
 from inferforge.tasks.contract import DRAFTS
 from inferforge.tasks.events import AnyEvent, Closed, Decided, Event, Joined, Judged, Moved, Told
-from inferforge.tasks.life import HARNESS
+from inferforge.tasks.life import CLERK
 from inferforge.tasks.state import Task
 
 MAX_TITLE = 70
@@ -120,7 +120,7 @@ def _rule(caller: Caller, plan: Task, approved: bool, reason: str) -> Task:
 
     if plan.request:
         caller.store.append(plan.id, caller.actor, Decided(subject, approved, reason))
-    return caller.store.update(plan.id, HARNESS, judge)
+    return caller.store.update(plan.id, CLERK, judge)
 
 
 def _offered(caller: Caller, task_id: str) -> Task:

@@ -10,6 +10,7 @@ from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.files import locked
 from inferforge.tasks.events import Moved
+from inferforge.tasks.holding import where
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.state import Task
 
@@ -17,6 +18,9 @@ from inferforge.tasks.state import Task
 @operation("person")
 def set_going(caller: Caller, task_id: str) -> Task:
     """Give a Release a detached driver, unless it has one or waits for a person's word."""
+    if caller.store.is_elsewhere(task := caller.store.load(task_id)):
+        caller.progress.step(f"Task {task.id} is {where(task)}, and is carried out there")
+        return task
     with locked(caller.store.lock("drivers") / task_id):
         again = Moved("running", "trying again")
         task = caller.store.update(task_id, HARNESS, lambda now: [again] * (now.waits_for == "repair"))
@@ -32,10 +36,12 @@ def set_going(caller: Caller, task_id: str) -> Task:
 
 def follow(caller: Caller, task: Task) -> Task:
     """Tell of each step, until the Release has stopped and its driver has let go of it."""
-    follower, progress, told = Follower(caller.workspace, task.id), caller.progress, len(task.blocks) - bool(task.block)
+    follower, progress = Follower(caller.workspace, task.id, drives=False), caller.progress
+    told = len(task.blocks) - bool(task.block)
     while task.state == "running" or is_driven(caller.workspace, task.id):
         progress.status(task.block.sub_target if task.block else f"looking at {task.contract.service}")
         nap(10)
+        caller.look()
         is_alone = not is_driven(caller.workspace, task.id) and all(
             loop.ending() for loop in loops_of(caller.workspace, task.id)
         )

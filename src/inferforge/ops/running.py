@@ -11,17 +11,19 @@ from inferforge.delivery.scheduler_loops import launch, loops_of
 from inferforge.errors import ForgeError
 from inferforge.launch import sandbox
 from inferforge.launch.base import nap
-from inferforge.loop import purse
+from inferforge.loop import holding, purse
 from inferforge.loop.advance import advance
 from inferforge.loop.blocks import is_worked
 from inferforge.loop.driver import Follower, driving, next_step
 from inferforge.loop.executor import Executor, choose
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.rollout import follow, set_going
+from inferforge.tasks.holding import Elsewhere
 from inferforge.tasks.life import goal_met
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 
 NOTIFY_SECONDS = 30
+Tell = Callable[[Caller, Task, str], None]
 
 
 @operation("person")
@@ -34,6 +36,7 @@ def run(caller: Caller, task_id: str, agent: str | None = None, *, wait: bool = 
     caller.store.trips.check_here(task.id)
     if task.state not in UNFINISHED and not task.launched:
         return task
+    caller.store.check_ours(task)
     if wait and not task.started:
         for wanted in task.imports:
             _outwait(caller, wanted.task, *UNFINISHED)
@@ -59,37 +62,50 @@ def _executor(caller: Caller, task: Task, agent: str | None) -> Executor | None:
 
 
 @operation("person")
-def take_turn(caller: Caller, task_id: str, agent: str | None, usd: float | None) -> Task:
+def take_turn(
+    caller: Caller, task_id: str, agent: str | None, usd: float | None, off: str | None = None, *, tells: bool = False
+) -> Task:
     """Advance one Task of a `graph run`, until it stops or its agents have spent `usd`.
 
     That run does the notifying; but a Release that has touched production may outlive it.
+    A worker gives `off`: the clone whose host is lost, or else "".
     """
 
     def tell(caller: Caller, task: Task, reason: str) -> None:
-        if task.rollout.course:
+        if task.rollout.course or tells:
             _notify(caller, task, reason)
 
     with driving(caller.workspace, task_id), purse.holding(caller.store.load(task_id), usd), suppress(purse.Empty):
-        _drive(caller, task_id, agent, tell)
+        _drive(caller, task_id, agent, tell, off)
     return caller.store.load(task_id)
 
 
-def _drive(caller: Caller, task_id: str, agent: str | None, tell: Callable[[Caller, Task, str], None]) -> Task:
-    first = task = caller.store.load(task_id)
-    executor = _executor(caller, task, agent)
+def _drive(caller: Caller, task_id: str, agent: str | None, tell: Tell, off: str | None = None) -> Task:
+    executor = _executor(caller, caller.store.load(task_id), agent)  # first, so that only who can run it takes it
+    first = holding.take(caller.workspace, task_id, caller.progress, off=off, is_worker=off is not None)
+    with holding.keeping_up(caller.workspace):
+        return _steps(caller, first, executor, tell)
+
+
+def _steps(caller: Caller, first: Task, executor: Executor | None, tell: Tell) -> Task:
+    task_id, task = first.id, first
+    if caller.store.sharing.team and (task.launched or task.rollout.run):  # a dead driver may not have told of it
+        task = holding.publish(caller.workspace, task, caller.progress)
     while True:
         is_paid_for = task.launched or goal_met(task) or (task.block and is_worked(task, task.block))
         if executor and not is_paid_for:
             purse.check(task)
         try:
             task = advance(caller.workspace, task_id, executor, caller.progress)
-        except purse.Empty:
+        except (purse.Empty, Elsewhere):
             raise
         except ForgeError as error:
             task = caller.store.load(task_id)
             if task.state in ("open", "running"):
                 tell(caller, task, f"its loop stopped: {error}")
                 raise
+        if caller.store.sharing.team:
+            task = holding.publish(caller.workspace, task, caller.progress)
         if task.waits_for == "model":
             task = _outwait(caller, task_id, "waiting", until=task.until)
         if task.state != "running" and task.waits_for != "model":
@@ -104,12 +120,13 @@ def _drive(caller: Caller, task_id: str, agent: str | None, tell: Callable[[Call
 
 def _outwait(caller: Caller, task_id: str, *states: str, until: datetime | None = None) -> Task:
     """Sleep while the Task is in one of `states`; with `until`, only while it waits for that time."""
-    follower, began = Follower(caller.workspace, task_id), time.monotonic()
+    follower, began = Follower(caller.workspace, task_id, drives=False), time.monotonic()
     task = caller.store.load(task_id)
     if task.state in states:
         caller.progress.step(f"Task {task.id} is {task.state}{': ' * bool(task.reason)}{task.reason}")
     while task.state in states and (not until or (task.until == until and datetime.now(UTC) < until)):
         nap(10 * (time.monotonic() - began))
+        caller.look()
         task = follower.look() or task
     return task
 
@@ -148,6 +165,7 @@ def run_detached(caller: Caller, tasks: list[Task], agent: str | None) -> None:
     tasks = [task for task in tasks if task.state in UNFINISHED and task.id not in going]
     for task in tasks:
         with driving(caller.workspace, task.id):
+            caller.store.check_ours(task)
             _executor(caller, task, agent)
             for waiting in loops_of(caller.workspace, task.id):
                 waiting.stop()

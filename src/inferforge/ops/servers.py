@@ -22,6 +22,7 @@ from inferforge.points.schema import Point
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.contract import Context, Contract
+from inferforge.tasks.holding import where
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace, locate
 
@@ -305,6 +306,9 @@ def log_source(caller: Caller, name: str, arm: str | None, role: str | None = No
         runs, _ = _runs(caller, name)
     if task_id and (arm or not runs):
         runs = grouped(LocalLauncher(caller.workspace.task_runs(task_id)).runs(f"{arm}-" if arm else ""))
+    if not runs and task_id and caller.store.is_elsewhere(task := caller.store.load(task_id)):
+        hint = f"Its agents' steps are synced: iforge task steps {task_id}"
+        raise ForgeError(f"Task {task_id} is {where(task)}, and so are its live logs.", hint)
     if not runs:
         hint = f"Start it: iforge run {name}. The logs of a Verification on Nodes come with its verdict."
         raise ForgeError(f"nothing has been launched here for {name} yet.", hint)

@@ -15,6 +15,7 @@ from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Damaged
 from inferforge.store.store import row_of
+from inferforge.tasks.holding import where
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 
@@ -47,14 +48,34 @@ def introduced(caller: Caller, task: Task) -> View:
 
 
 def located(caller: Caller, view: View) -> View:
-    """With the Node that the Task is away on, if it is, and when that last answered."""
+    """With the Node that the Task is away on, and when that last answered; or with the clone that has it."""
     if not (trip := caller.store.trips.away(view["id"])):
-        return view
+        return _held(caller, view) if caller.store.sharing.team and view["state"] in UNFINISHED else view
     name, step = trip.node.name, view.get("next", "")
     away = {"node": name, "as_of": datetime.fromtimestamp(trip.heard, UTC)}
     step = f"iforge run {trip.task} --detach --on {name}" if step.startswith(("iforge run", "iforge verify")) else step
     reason = ": ".join(filter(None, [f"on {name}", view["reason"]]))
     return view | {"away": away, "reason": reason} | ({"next": step} if step else {})
+
+
+def _held(caller: Caller, view: View) -> View:
+    if not caller.store.is_elsewhere(task := caller.store.load(view["id"])) or not task.holder:
+        return view
+    step, is_workers = view.get("next", ""), task.holder.is_worker or not task.held_by
+    if step.startswith(("iforge run", "iforge verify", "iforge logs")):
+        step = f"iforge run {task.id} --temporal" if is_workers else ""
+    return view | {"held": where(task), "reason": ": ".join(filter(None, [where(task), view["reason"]])), "next": step}
+
+
+@operation("person")
+def overruled(caller: Caller, task_id: str | None = None) -> list[View]:
+    """What lost to a rival in another clone: on one Task, or lately on any."""
+    if not (caller.store.journal.folder / "overruled").exists():
+        return []
+    from inferforge.ops.sharing import losses
+
+    since = None if task_id else datetime.now(UTC) - timedelta(days=ENDED_DAYS)
+    return losses(caller.store, task=task_id, since=since)
 
 
 def full(task: Task) -> View:

@@ -92,8 +92,15 @@ def as_file(service: str, revision: Revision) -> bytes:
 def record(workspace: Workspace, service: str, revision: Revision) -> None:
     """Make it the last revision, if it is new, and write its Point for later Tasks to name. It is safe to repeat."""
     book(workspace, service).update(HARNESS, lambda known: [revision] * (not known or known[-1].event != revision))
-    for name in (revision.number, "current") if revision.point else ():
-        write_whole(workspace.root / point_file(service, name), as_file(service, revision))
+    write_points(workspace, service)
+
+
+def write_points(workspace: Workspace, service: str) -> None:
+    known = recorded(workspace, service)
+    for name, revision in (*((str(each.number), each) for each in known), *(("current", each) for each in known[-1:])):
+        path = workspace.root / point_file(service, name)
+        if revision.point and (revision is known[-1] or not path.exists()):
+            write_whole(path, as_file(service, revision))
 
 
 def _first(workspace: Workspace, service: Service) -> Revision:

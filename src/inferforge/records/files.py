@@ -48,19 +48,20 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Write durably; a reader sees the old content or all of the new."""
-    make_folder(path.parent)
+def write_whole(path: Path, data: bytes, *, durably: bool = True) -> None:
+    """A reader sees the old content or all of the new."""
+    make_folder(path.parent) if durably else path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(file.fileno()) if durably else None
         draft.replace(path)
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
+        raise
+    sync_folder(path.parent) if durably else None
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,7 @@
 """Append-only JSONL logs. A line counts once its newline is on disk."""
 
 import os
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
@@ -55,21 +56,32 @@ def decoder_of(kinds: Any) -> "msgspec.json.Decoder[Record[Any]]":
     return msgspec.json.Decoder(Record[kinds])
 
 
+def clock(line: bytes) -> int:
+    """Without decoding its event."""
+    return int(found[1]) if (found := re.search(rb'"clock": ?(\d+)', line)) else 0
+
+
+def whole_lines(data: bytes) -> list[bytes]:
+    return data.split(b"\n")[:-1]
+
+
 def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]") -> list[Record[E]]:
     """The records of every log in `folder`, in an order that is the same in every clone."""
     records = [
-        _decode(line, decoder, path, number)
+        decode(line, decoder, path, number)
         for path in sorted(folder.glob("*.jsonl"))
-        for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1)
+        for number, line in enumerate(whole_lines(path.read_bytes()), 1)
     ]
     return sorted(records, key=lambda record: record.clock)
 
 
-def _decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", path: Path, number: int) -> Record[E]:
+def decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", *place: object) -> Record[E]:
     try:
         if line.startswith(_PRESENT) or (version := msgspec.json.decode(line, type=_Version).v) <= FORMAT:
             return decoder.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         hint = "Restore the line from the Journal's git history."
-        raise Damaged(f"{path}:{number}: damaged record ({error}).", hint) from None
-    raise Damaged(f"{path}:{number}: this record has format {version}, which is newer.", "Upgrade Infer-forge.")
+        raise Damaged(f"{':'.join(map(str, place))}: damaged record ({error}).", hint) from None
+    raise Damaged(
+        f"{':'.join(map(str, place))}: this record has format {version}, which is newer.", "Upgrade Infer-forge."
+    )

@@ -8,7 +8,6 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from inferforge.records import log
-from inferforge.records.files import locked
 from inferforge.records.log import Record
 from inferforge.store.store import Store, clean
 from inferforge.tasks.life import Actor
@@ -30,13 +29,15 @@ class Book(Generic[E]):
 
     def update(self, actor: Actor, decide: Callable[[list[Record[E]]], Iterable[E]]) -> None:
         """Add, durably and without their secrets, the events that `decide` chooses for the records so far."""
-        with locked(self._store.lock("books") / self._name):
+        with self._store.writing(str(self._name)):
             records = self.records()
             numbered = enumerate(decide(records), records[-1].clock + 1 if records else 1)
             added = [Record(log.FORMAT, clock, datetime.now(UTC), str(actor), clean(each)) for clock, each in numbered]
             if added:
                 path = self._store.journal.folder / self._name / f"{self._store.clone}.jsonl"
+                self._store.sharing.wrote()
                 log.append(path, list(map(msgspec.json.encode, added)))
+                self._store.sharing.wrote()
 
     def append(self, actor: Actor, *events: E) -> None:
         self.update(actor, lambda _: events)

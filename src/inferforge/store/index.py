@@ -15,7 +15,7 @@ from inferforge.graph.ready import accepted
 from inferforge.tasks.events import Edge
 from inferforge.tasks.state import UNFINISHED, Move, archived_at
 
-_VERSION = 9  # raise it when the rows change: an index of another version is rebuilt
+_VERSION = 10  # raise it when the rows change: an index of another version is rebuilt
 READY, AWAITING, BLOCKED = range(3)  # every Handoff edge of an open Task is satisfied; one may yet be; one never will
 _STANDING = f"""UPDATE tasks AS t SET standing = (
     SELECT coalesce(max(CASE
@@ -44,6 +44,7 @@ class Row(NamedTuple):
     created: str
     updated: str
     flagged: str = ""  # the retractions that it is built on
+    author: str = ""
 
 
 _COLUMNS = ", ".join(Row._fields)

@@ -1,18 +1,21 @@
 """The Journal's git repository: where each Task's logs lie, and their commits."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from inferforge.git import AS_HARNESS, GitError, git
+from inferforge.git import GitError, git
 from inferforge.records.blobs import Blobs
 from inferforge.records.files import locked, write_whole
+from inferforge.records.shelf import Shelf
+from inferforge.store.repository import Repository
 
 
-class Journal:
-    def __init__(self, folder: Path, lock: Path) -> None:
-        self.folder, self._lock = folder, lock
-        self.blobs = Blobs(folder / "blobs")
+class Journal(Repository):
+    def __init__(self, folder: Path, lock: Path, shelf: Callable[[], Shelf | None] = lambda: None) -> None:
+        super().__init__(folder, of="the Journal")
+        self.lock, self.blobs = lock, Blobs(folder / "blobs", shelf)
 
     def create(self) -> None:
         if not (self.folder / ".git").exists():
@@ -29,31 +32,32 @@ class Journal:
         shards = self.folder.glob(f"tasks/{prefix[:2]}{'*' * (len(prefix) < 2)}/")
         return sorted(name for shard in shards for name in os.listdir(shard) if name.startswith(prefix))  # noqa: PTH208
 
-    def _git(self, *args: str, hold: int | None = None) -> str:
-        # Without its own .git, git would look upward and use the repository that holds the workspace.
-        return git(self.folder, *args, env=AS_HARNESS | {"GIT_DIR": ".git"}, hold=hold)
-
     def head(self) -> str:
-        with suppress(OSError, KeyError, UnicodeError):  # every query asks, and git takes longer to start than most do
-            branch = ((top := self.folder / ".git") / "HEAD").read_text().removeprefix("ref: ").strip()
-            if not (top / branch).exists():
+        return self.tip("HEAD")
+
+    def tip(self, ref: str) -> str:
+        """Empty if there is no such ref. Every query asks, and git takes longer to start than most of them do."""
+        name, top = ref, self.folder / ".git"
+        with suppress(OSError, KeyError, UnicodeError):
+            name = (top / ref).read_text().removeprefix("ref: ").strip() if ref == "HEAD" else ref
+            if not (top / name).exists():
                 packed = (line.partition(" ") for line in (top / "packed-refs").read_text().splitlines())
-                return {name: commit for commit, _, name in packed}[branch]
-            if (commit := (top / branch).read_text().strip()).isalnum():  # else it is another branch's alias
+                return {each: commit for commit, _, each in packed}[name]
+            if (commit := (top / name).read_text().strip()).isalnum():  # else it is another branch's alias
                 return commit
         try:
-            return self._git("rev-parse", "HEAD")
+            return self.git("rev-parse", "--verify", "--quiet", ref)
         except GitError:
             return ""
 
     def changed(self, old: str, new: str) -> set[str]:
         """The Tasks whose logs differ between two commits."""
-        paths = self._git("diff-tree", "-r", "-z", "--name-only", old, new, "--", "tasks").split("\0")
+        paths = self.git("diff-tree", "-r", "-z", "--name-only", old, new, "--", "tasks").split("\0")
         return {parts[2] for path in paths if len(parts := path.split("/")) == 4}
 
     def checkpoint(self, message: str) -> None:
         """Commit every log. They are already durable; the commit is for history and sharing."""
-        with locked(self._lock) as lock:
-            self._git("add", "--all", hold=lock)
-            if self._git("diff", "--cached", "--name-only"):
-                self._git("commit", "--quiet", "--no-gpg-sign", "--message", message, hold=lock)
+        with locked(self.lock) as lock:
+            self.git("add", "--all", hold=lock)
+            if self.git("diff", "--cached", "--name-only"):
+                self.git("commit", "--quiet", "--no-gpg-sign", "--message", message, hold=lock)

@@ -8,9 +8,9 @@ are always taken in one order: a Task's, then the index's.
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,10 +26,12 @@ from inferforge.records.files import locked, make_folder, sync_folder, write_who
 from inferforge.records.log import Record
 from inferforge.store.index import Entry, Index, Row, transaction
 from inferforge.store.replays import REPLAY, WithReplays
+from inferforge.store.sharing import Sharing
 from inferforge.store.trips import Trip, Trips
 from inferforge.tasks.contract import Contract
-from inferforge.tasks.events import AnyEvent, Created
-from inferforge.tasks.life import ANYONE, Actor, allow
+from inferforge.tasks.events import AnyEvent, Created, Taken
+from inferforge.tasks.holding import check_holder, elsewhere, is_work
+from inferforge.tasks.life import ANYONE, HARNESS, Actor, allow
 from inferforge.tasks.state import Task, fold
 
 T = TypeVar("T")
@@ -46,7 +48,8 @@ def new_id() -> str:
 
 class Store:
     def __init__(self, journal: Path, scratch: Path) -> None:
-        self.journal = WithReplays(journal, scratch / "locks" / "journal")
+        self.sharing = Sharing(scratch / "team")
+        self.journal = WithReplays(journal, scratch / "locks" / "journal", self.sharing.shelf)
         self._scratch, self.trips = scratch, Trips(scratch / "trips")
         self._index, self._markers = scratch / "index.sqlite", scratch / "dirty"
         self.search_index = scratch / "search.sqlite"
@@ -84,7 +87,7 @@ class Store:
         record: Record[AnyEvent] = Record(log.FORMAT, 1, datetime.now(UTC), str(actor), event)
         task = fold(task_id, [record])
         with self._locked(task_id):
-            return self._write(task, [msgspec.json.encode(record), *_taken(task, actor, events)], self.clone)
+            return self._write(task, [msgspec.json.encode(record), *_taken(task, actor, events, record.at)], self.clone)
 
     def append(self, task_id: str, actor: Actor, *events: AnyEvent) -> Task:
         return self.update(task_id, actor, lambda _: events)
@@ -97,8 +100,30 @@ class Store:
         with self._locked(task_id):
             self.trips.check_here(task_id)
             task = fold(task_id, self.records(task_id))
-            lines = _taken(task, actor, decide(task))
+            now, lines, is_shared = datetime.now(UTC), list[bytes](), self.sharing.team
+            for event in decide(task):
+                if is_shared:
+                    check_holder(task, event, actor, self.clone)
+                    if not task.holder and is_work(task, event, actor):
+                        lines += _taken(task, HARNESS, [self.taking(task)], now - timedelta(microseconds=1))
+                lines += _taken(task, actor, [event], now)
             return self._write(task, lines, self.clone) if lines else task
+
+    def taking(self, task: Task) -> Taken:
+        """What makes this clone the one that drives it."""
+        import getpass
+
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            return Taken(self.clone, f"{getpass.getuser()}@{os.uname().nodename}", task.held_by)
+        return Taken(self.clone, os.uname().nodename, task.held_by)
+
+    def is_elsewhere(self, task: Task) -> bool:
+        """Whether its work is another clone's to do."""
+        return bool(task.holder and self.sharing.team and task.holder.clone != self.clone)
+
+    def check_ours(self, task: Task) -> None:
+        if self.is_elsewhere(task):
+            raise elsewhere(task)
 
     def hand_over(self, trip: Trip, clock: int | None = None) -> Trip:
         """Write the note after which this clone adds nothing to the Task; with `clock`, only if that is its last."""
@@ -118,6 +143,7 @@ class Store:
             task, lines = self.load(trip.task), data.split(b"\n")[:-1]
             if not (now := self.trips.away(trip.task)) or now.id != trip.id:
                 raise ForgeError(f"Task {task.id} was taken back from {trip.node.name}.")
+            self.check_ours(task)
             try:
                 for record in map(log.decoder_of(AnyEvent).decode, lines):
                     role = next((each for each in ANYONE if each == record.actor.partition(":")[0]), None)
@@ -177,15 +203,22 @@ class Store:
     def lock(self, name: str) -> Path:
         return self._scratch / "locks" / name
 
-    @contextmanager
-    def _locked(self, task_id: str) -> Iterator[None]:
-        with locked(self.lock(task_id[:2]) / task_id):
-            yield
+    def _locked(self, task_id: str) -> AbstractContextManager[int]:
+        return locked(self.lock(task_id[:2]) / task_id)
+
+    def writing(self, place: str) -> AbstractContextManager[int]:
+        """Be the only writer of the logs in this folder of the Journal."""
+        return self._locked(task_id) if (task_id := task_in(place)) else locked(self.lock("books") / place)
+
+    def mark(self, task_id: str) -> None:
+        """Its logs are about to change."""
+        make_folder(self._markers)
+        (self._markers / task_id).touch()
+        sync_folder(self._markers)
 
     def _write(self, task: Task, lines: Sequence[bytes], clone: str) -> Task:
-        make_folder(self._markers)
-        (self._markers / task.id).touch()
-        sync_folder(self._markers)
+        self.mark(task.id)
+        self.sharing.wrote()
         path = self.journal.logs(task.id) / f"{clone}.jsonl"
         if not path.parent.exists():  # a Task's folder appears whole or not at all
             draft = self._scratch / "new" / task.id
@@ -195,6 +228,7 @@ class Store:
             sync_folder(path.parent.parent)
         else:
             log.append(path, lines)
+        self.sharing.wrote()  # again, as a sync may have looked in between
         with suppress(sqlite3.Error):  # the events are safe, and the marker stays for the next reader
             self._reindex(task.id, lambda _: _entry(task))
         return task
@@ -221,13 +255,24 @@ class Store:
                     write_whole(path, new_id().encode())
         return path.read_text()
 
+    def rename_clone(self) -> None:
+        write_whole(self._scratch / "clone", new_id().encode())
 
-def _taken(task: Task, actor: Actor, events: Iterable[AnyEvent]) -> list[bytes]:
-    """Apply each event that the rules allow to `task`, and return their lines. Raises at one that they do not."""
+
+def task_in(place: str) -> str | None:
+    """The Task whose logs lie in this folder of the Journal."""
+    return place.rpartition("/")[2] if place.startswith(("tasks/", "replays/")) else None
+
+
+def _taken(task: Task, actor: Actor, events: Iterable[AnyEvent], at: datetime) -> list[bytes]:
+    """Apply each event that the rules allow to `task`, and return their lines. Raises at one that they do not.
+
+    The records of one write have one time, by which a sync keeps them together.
+    """
     lines = []
     for event in events:
         allow(task, event, actor)
-        record = Record(log.FORMAT, task.clock + 1, datetime.now(UTC), str(actor), clean(event))
+        record = Record(log.FORMAT, task.clock + 1, at, str(actor), clean(event))
         fold(task.id, [record], task)
         lines.append(msgspec.json.encode(record))
     return lines
@@ -245,7 +290,7 @@ def row_of(task: Task) -> Row:
     row = Row(
         task.id, contract.title, contract.type, task.state, task.reason, contract.key, contract.workstream, *times
     )
-    return row._replace(flagged=" ".join(dict.fromkeys(flag.retraction for flag in task.flags)))
+    return row._replace(flagged=" ".join(dict.fromkeys(flag.retraction for flag in task.flags)), author=task.author)
 
 
 def scrub(data: Any) -> Any:

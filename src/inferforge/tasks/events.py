@@ -384,6 +384,23 @@ class Flagged(Event, frozen=True):
     flags: tuple[Flag, ...]
 
 
+class Taken(Event, frozen=True):
+    """In a team, only this clone may work on it from now on. With none, it is left to any worker."""
+
+    clone: str
+    host: str = ""
+    after: str = ""  # the clone that had it: of two that take it from the same, only the first has
+    is_worker: bool = False
+    node: str = ""  # where that clone has left its loop
+
+
+class Kept(Event, frozen=True):
+    """The files of its folder, beside the worktrees, for other clones."""
+
+    files: dict[str, str]  # each a blob
+    programs: tuple[str, ...] = ()
+
+
 AnyEvent = (
     Created
     | Started
@@ -420,4 +437,6 @@ AnyEvent = (
     | Recalled
     | Voided
     | Flagged
+    | Taken
+    | Kept
 )

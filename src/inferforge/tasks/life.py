@@ -19,8 +19,15 @@ class Actor(NamedTuple):
     def __str__(self) -> str:
         return f"{self.role}:{self.name}" if self.name else self.role
 
+    @classmethod
+    def of(cls, text: str) -> "Actor":
+        """The one that a record names."""
+        role, _, name = text.partition(":")
+        return cls(next((each for each in ANYONE if each == role), "agent"), name)
+
 
 HARNESS = Actor("harness")
+CLERK = Actor("harness", "clerk")  # it only records what follows from a person's word, so it may in any clone
 
 
 class Step(NamedTuple):
@@ -79,6 +86,8 @@ _STEPS: dict[type, Step] = {
     events.Recalled: Step("be rolled back", ("person",), UNFINISHED, "G4"),
     events.Voided: Step("lose evidence", ("harness",), get_args(State), "V5"),
     events.Flagged: Step("be flagged", ("harness",), get_args(State), "V5"),
+    events.Taken: Step("be taken", ("harness",), get_args(State), "G3"),
+    events.Kept: Step("keep its files", ("harness",), get_args(State), "T6"),
 }
 _REOPEN = Step("be taken up again", ("harness",), ("verified",), "V5")
 # No agent works on a rollout, its candidate is fixed, and only production's own metrics judge it.

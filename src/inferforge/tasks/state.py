@@ -137,6 +137,13 @@ class Task(msgspec.Struct, kw_only=True):
     doubted: dict[int, Outcome] = {}  # by number, what each voided verdict said that a reproduction may yet restore
     reopened: int = 0  # times that it was verified and is no longer
     moves: list[Move] = []  # from its creation on
+    author: str = ""  # the person who made it
+    holder: events.Taken | None = None
+    kept: events.Kept | None = None
+
+    @property
+    def held_by(self) -> str:
+        return self.holder.clone if self.holder else ""
 
     @property
     def result(self) -> object:
@@ -211,6 +218,18 @@ class Task(msgspec.Struct, kw_only=True):
         return [record for block in self.blocks for record in block.executions]
 
     @property
+    def blobs(self) -> list[str]:
+        """Those that its records name."""
+        verdicts = [*self.verdicts, *self.reproductions, *filter(None, [self.measured])]
+        verdicts += [look for block in self.blocks for look in block.looks]
+        runs = [*(run for block in self.blocks for run in block.runs), *(review.run for review in self.reviews)]
+        names = [name for verdict in verdicts for name in (verdict.evidence, *verdict.artifacts.values())]
+        names += [*(record.output for record in self.executions), *self.contract.files.values()]
+        names += [name for run in runs for name in (run.transcript, run.trail)]
+        names += [self.contract.guide.text if self.contract.guide else None]
+        return list(dict.fromkeys(filter(None, [*names, *(self.kept.files.values() if self.kept else ())])))
+
+    @property
     def best(self) -> Verdict | None:
         """The first of the verdicts that came closest to the goal."""
         return max((v for v in self.verdicts if v.verdict != "invalid"), key=lambda v: v.standing, default=None)
@@ -261,6 +280,7 @@ def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = 
                 supersedes=first.supersedes,
                 confirmations=first.confirmations,
                 edges=frozen_edges(task_id, first.contract),
+                author=record.actor.partition(":")[2].partition(" (")[0],
             )
         if task and isinstance(record.event, events.Created | events.Started | events.Moved):
             at = record.at.replace(tzinfo=record.at.tzinfo or UTC).astimezone(UTC)
@@ -400,6 +420,12 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
             task.rollout.back = task.rollout.back or event.fault
         case events.Recalled():
             task.rollout.back = task.rollout.back or event.reason
+        case events.Taken():
+            if task.launched and task.blocks and event.clone != task.held_by:  # it speaks of files that stay behind
+                task.blocks[-1].result = None
+            task.holder = event
+        case events.Kept():
+            task.kept = event
         case events.Requested():
             task.request = event
         case events.Decided():

@@ -37,6 +37,8 @@ def snapshot(workspace: Workspace, task: Task) -> Commits:
     """The worktrees as they are now, as pinned commits. Those of a Task that is away, as they were last seen."""
     if trip := workspace.store.trips.away(task.id):
         return trip.present
+    if workspace.store.is_elsewhere(task):  # any worktree here is a stale one
+        return task.commits
     found = in_parallel(lambda name: _worktree(workspace, task, name).snapshot(task.commits[name]), task.commits)
     return dict(zip(task.commits, found, strict=True))
 

@@ -37,7 +37,10 @@ _KEYS = (
     ".local/share/keyrings .cache/inferforge/runs"
 )
 _MACHINE_KEYS = "/etc/shadow /run/secrets /run/user /run/docker.sock /run/containerd /run/podman /run/munge"
-_KEY_PATHS = ("SSH_AUTH_SOCK", "KUBECONFIG", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GOOGLE_APPLICATION_CREDENTIALS")
+_KEY_PATHS = (
+    *("SSH_AUTH_SOCK", "KUBECONFIG", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_SERVICE_ACCOUNT"),
+)
 _WAYS_OUT = (*_KEY_PATHS, "DBUS_SESSION_BUS_ADDRESS", "TMUX", "GIT_ASKPASS", "CLAUDECODE", "HF_HOME")
 _RUN_FOLDERS = ("IFORGE_CODE", "IFORGE_OUT", "IFORGE_JIT")
 SCORER = "scorer"  # the home of the one run that may see right answers
@@ -121,7 +124,7 @@ class Fence:
 
         layers: list[tuple[Iterable[Path], Place]] = [
             (keys, Place("hide", "G5")),
-            ([workspace.scratch, workspace.store.journal.folder], Place("hide")),
+            ([workspace.scratch, workspace.store.journal.folder, *self._team_folders()], Place("hide")),
             ([*(path for path in tools if path.parent != home), *paths(guard.read)], Place("read")),
             ([workspace.builds, *(workspace.repos.vault(name).folder for name in self._task.commits)], Place("read")),
             ([workspace.task_skills(self._task.id)], Place("read")),
@@ -132,6 +135,14 @@ class Fence:
             (paths((*answers_of(contract), *governed)), Place("hide", "G6")),
         ]
         return {_real(path): place for found, place in layers for path in found}
+
+    def _team_folders(self) -> list[Path]:
+        """A remote or a shelf on this machine's disks has all that the Journal has, and takes approvals too."""
+        team, joined = self._settings.team, self._workspace.store.sharing.team
+        places = [team.journal, team.code, team.blobs, team.registry] if team else []
+        places += [joined.journal, joined.code, joined.blobs] if joined else []
+        paths = (self._workspace.root / Path(each.removeprefix("file://")).expanduser() for each in places if each)
+        return [path for path in paths if path.exists()]
 
     def confine(self, spec: Spec, given: Mapping[Path, Access] = {}, files: Mapping[str, bytes] = {}) -> Spec:
         """The Spec inside the sandbox, with a home of its own and none of our keys but those in its own `env`.

@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, ForgeError, Offline, suggest
 from inferforge.git import GitError, git
 from inferforge.guard.secrets import redact
 from inferforge.progress import Progress
 from inferforge.records.files import locked
+from inferforge.store.sharing import Sharing
 from inferforge.workspace.checkout import remove
 from inferforge.workspace.vault import GITLINK, Vault
 
@@ -28,8 +29,8 @@ class Repo(NamedTuple):
 
 
 class Repos:
-    def __init__(self, root: Path, vaults: Path, scratch: Path) -> None:
-        self.root, self._vaults, self._scratch = root, vaults, scratch
+    def __init__(self, root: Path, vaults: Path, scratch: Path, sharing: Sharing) -> None:
+        self.root, self._vaults, self._scratch, self._sharing = root, vaults, scratch, sharing
         self._opened: dict[str, Vault] = {}
 
     def all(self) -> dict[str, Repo]:
@@ -56,7 +57,27 @@ class Repos:
         return (self.root / repo.path / ".git").exists()
 
     def vault(self, name: str) -> Vault:
-        return self._opened.setdefault(name, Vault(self._vaults / f"{name}.git", self._scratch / "inflated" / name))
+        """A team's commits are fetched when their repo is first needed."""
+        if name not in self._opened:
+            with suppress(Offline):  # what is here may be enough, and if not, git says which commit is missing
+                self.catch_up(name)
+        return self._opened.setdefault(name, self._vault(name))
+
+    def _vault(self, name: str) -> Vault:
+        return Vault(self._vaults / f"{name}.git", self._scratch / "inflated" / name)
+
+    def vaults(self) -> list[str]:
+        return sorted(path.stem for path in self._vaults.glob("*.git"))
+
+    def catch_up(self, name: str) -> None:
+        """Fetch the team's commits, if the Journal has told of new ones."""
+        if (note := self._sharing.behind / name).exists() and (team := self._sharing.team):
+            from inferforge.workspace import keepers
+
+            with locked(self._scratch / "locks" / f"behind-{name}"), suppress(FileNotFoundError):
+                told = note.read_bytes()
+                keepers.fetch(self._vault(name), name, team.code, self._scratch / "drafts")
+                note.unlink() if note.read_bytes() == told else None
 
     def git(self, repo: Repo, *args: str) -> str:
         return git(self.root / repo.path, *args)

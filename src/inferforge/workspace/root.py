@@ -41,7 +41,7 @@ class Workspace:
         self.root = root
         self.scratch = root / ".forge"
         self.store = Store(root / "journal", self.scratch)
-        self.repos = Repos(root, root / "journal" / "code", self.scratch)
+        self.repos = Repos(root, root / "journal" / "code", self.scratch, self.store.sharing)
         self.builds = self.scratch / "builds"
         self.stays = self.scratch / "stays"  # what is taken of Nodes
         self.staging = self.scratch / "arms"

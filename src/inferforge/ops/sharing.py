@@ -1,0 +1,70 @@
+"""What every command does in a team: catch up before it, send what it wrote, and tell of what was overruled."""
+
+from datetime import datetime, timedelta
+from math import inf
+from typing import Any
+
+import msgspec
+
+from inferforge.errors import ForgeError
+from inferforge.points.units import show_duration
+from inferforge.progress import Progress
+from inferforge.store.store import Store, task_in
+from inferforge.tasks.life import Actor
+from inferforge.team import exchange, overruled
+from inferforge.workspace.root import Workspace
+
+GLANCE, SENDING = 5, 15  # seconds that a command waits for the remote
+
+
+class _Timed(msgspec.Struct):
+    at: datetime
+
+
+def losses(store: Store, *, task: str | None = None, since: datetime | None = None) -> list[dict[str, Any]]:
+    """The latest first. To have done the same as another is no loss."""
+    found = []
+    for record in reversed(overruled.book(store).records()):
+        lost, who = record.event, Actor.of(record.actor)
+        about = task_in(lost.place) or (lost.place.partition("/")[2] if lost.place.startswith("plans/") else None)
+        if not lost.is_same and task in (None, about) and (not since or record.at >= since):
+            name = who.name if who.role == "person" else "a clone"
+            line = f"{f'Task {about}: ' * bool(about)}{name or 'a person'} {lost.what}, which is overruled: {lost.why}"
+            view = {"task": about, "by": record.actor, "at": record.at, "clone": lost.clone, "line": line}
+            found.append(view | {"what": lost.what, "why": lost.why, "records": lost.lines})
+    return found
+
+
+def tell_of_losses(store: Store, progress: Progress, since: datetime) -> list[dict[str, Any]]:
+    own = [each for each in losses(store, since=since) if each["clone"] == store.clone]
+    for each in reversed(own):
+        progress.step(f"warning: {each['line']}")
+    return own
+
+
+def catch_up(workspace: Workspace, progress: Progress) -> None:
+    began = datetime.now().astimezone()
+    try:
+        if (synced := exchange.keep_up(workspace, progress, GLANCE)) and synced.lost:
+            tell_of_losses(workspace.store, progress, began)
+    except ForgeError as error:
+        age = exchange.heard(workspace)
+        since = f"last heard from {show_duration(max(1, round(age)))} ago" if age < inf else "not yet heard from"
+        progress.step(f"the team was {since}: {error.message}")
+
+
+def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
+    """Raises if what a person has just decided came second."""
+    store = workspace.store
+    store.sharing.has_written = False
+    try:
+        exchange.exchange(workspace, progress, patience=SENDING)
+    except ForgeError as error:
+        progress.step(f"kept here until the next sync, and a colleague's decision may come first: {error.message}")
+    for each in losses(store, since=began):
+        times = (msgspec.json.decode(line, type=_Timed).at for line in each["records"])
+        if each["clone"] != store.clone:
+            continue
+        if each["by"].startswith("person") and any(at >= began - timedelta(microseconds=1) for at in times):
+            raise ForgeError(f"{each['line']}.", "See how it stands now: iforge status", rule="T7")
+        progress.step(f"warning: {each['line']}")

@@ -1,0 +1,45 @@
+"""Whether this clone shares its records, and with whom. `iforge sync` writes that down, so it is cheap to ask."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from inferforge.records.files import write_whole
+from inferforge.records.shelf import Shelf
+
+
+class Team(msgspec.Struct, frozen=True):
+    """`team` of forge.yaml, as of the last `iforge sync`."""
+
+    journal: str
+    code: str
+    blobs: str
+    every: float
+    stamp: str = ""  # of the forge.yaml that it was read from
+
+
+class Sharing:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._note, self.unsent = folder, folder / "team.json", folder / "unsent"
+        self.behind = folder / "behind"  # a note for each repo of which the team has new commits
+        self.has_written = False  # in this process
+        self._shelves: dict[str, Shelf] = {}
+
+    @property
+    def team(self) -> Team | None:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode(self._note.read_bytes(), type=Team)
+        return None
+
+    def join(self, team: Team | None) -> None:
+        write_whole(self._note, msgspec.json.encode(team)) if team else self._note.unlink(missing_ok=True)
+
+    def shelf(self) -> Shelf | None:
+        return self._shelves.setdefault(team.blobs, Shelf(team.blobs)) if (team := self.team) else None
+
+    def wrote(self) -> None:
+        """A log has changed. Until one does, a sync need not look through them all."""
+        if self._note.exists():
+            self.has_written = True
+            self.unsent.touch()

@@ -1,0 +1,1 @@
+"""Sharing a workspace's records, commits and blobs through a team's remotes."""

@@ -1,0 +1,59 @@
+"""Waking the workflows of Tasks that waited, once a sync has brought news of them. So nobody else needs Temporal."""
+
+import asyncio
+
+from temporalio.service import RPCError
+
+from inferforge.delivery import readiness
+from inferforge.errors import ForgeError
+from inferforge.progress import Progress
+from inferforge.store.store import row_of
+from inferforge.tasks.state import Task
+from inferforge.team.exchange import exchange, heard
+from inferforge.workers.server import PATIENCE, Server, if_there
+from inferforge.workers.workflows import TaskLoop
+from inferforge.workspace.root import Workspace
+
+
+class Waker:
+    def __init__(self, workspace: Workspace, server: Server, progress: Progress) -> None:
+        self._workspace, self._server, self._progress = workspace, server, progress
+        self._idle: dict[str, str] = {}  # when each Task that cannot go on last changed
+        self._noted: list[tuple[str, str]] = []
+        self._stamp = ""
+
+    def note(self, task: Task) -> None:
+        """A workflow is about to sleep on this state, which may have come and gone between two of our looks."""
+        self._noted.append((task.id, row_of(task).updated))
+
+    def _news(self) -> set[str]:
+        store, before = self._workspace.store, list(self._idle.items())
+        noted, self._noted = self._noted, []
+        if self._stamp != (stamp := store.query(lambda index: index.stamp())):
+            rows = store.query(lambda index: index.rows(("open", "waiting")))
+            ready = {row.id for row in readiness.ready(store)}
+            self._stamp, self._idle = stamp, {row.id: row.updated for row in rows if row.id not in ready}
+        return {task_id for task_id, updated in (*before, *noted) if self._idle.get(task_id) != updated}
+
+    def _sync(self, every: float) -> set[str]:
+        if heard(self._workspace) >= every / 2:
+            exchange(self._workspace, self._progress)
+        return self._news()
+
+    async def keep_going(self, every: float) -> None:
+        server, due, told, is_first = self._server, set[str](), "", True
+        while True:
+            try:
+                due |= await asyncio.to_thread(self._sync, every)
+                if is_first:  # all workers may have been away when the news came
+                    running = [name.rpartition("-")[2] for name, _ in await server.running("TaskLoop")]
+                    due, is_first = due | ({*running} - self._idle.keys()), False
+                for task_id in list(due):
+                    handle = server.client.get_workflow_handle(server.loop_id(task_id))
+                    await if_there(handle.signal(TaskLoop.wake, rpc_timeout=PATIENCE))
+                    due.remove(task_id)
+                told = ""
+            except (ForgeError, RPCError, OSError) as error:
+                if told != (told := str(error)):
+                    self._progress.step(f"warning: {'Temporal: ' * isinstance(error, RPCError)}{error}")
+            await asyncio.sleep(every)
