@@ -25,6 +25,7 @@ def inbox(visit: Visit) -> Response:
     return visit.page(
         "inbox.html",
         status=status,
+        overruled=views.overruled(caller)[:rows],
         cases=[_card(caller, item) for item in status["needs_you"][:rows]],
         proposals=[(each, decisions.offer(caller, each["id"])) for each in pending[:rows]],
         not_shown=status["not_shown"] + len(pending[rows:]) + len(status["needs_you"][rows:]),

@@ -9,10 +9,12 @@ from inferforge.web.dossier import chosen, dossier
 from inferforge.web.patch import patch_of
 from inferforge.web.visit import Visit
 
+LOSSES = 20
+
 
 def overview(visit: Visit) -> Response:
     caller, task = visit.caller, views.show(visit.caller, visit.path["id"])
-    found = dossier(caller, task, visit.number("attempt", 0))
+    found = dossier(caller, task, visit.number("attempt", 0)) | {"overruled": views.overruled(caller, task.id)[:LOSSES]}
     return visit.page("task.html", case=case_of(caller, task), view=views.standing(caller, task), **found)
 
 
