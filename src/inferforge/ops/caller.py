@@ -66,6 +66,13 @@ class Caller:
 
             sharing.catch_up(workspace, self.progress)
 
+    def pass_on(self, began: datetime) -> None:
+        """Send the team what was recorded for this caller."""
+        if "workspace" in vars(self) and self.store.sharing.has_written and not self.task:
+            from inferforge.ops import sharing
+
+            sharing.pass_on(self.workspace, self.progress, began)
+
     def join(self, task: Task) -> Task:
         """Note that an agent which the harness did not start has a hand in the Task."""
         is_new = self.actor.role == "agent" and not self.task and not task.unsandboxed
@@ -160,12 +167,12 @@ def operation(
             began, caller.is_asking = datetime.now(UTC), True
             try:
                 result = function(caller, *args, **kwargs)
+            except ForgeError:  # what it recorded first counts too, such as a request that now waits for a person
+                caller.pass_on(began)
+                raise
             finally:
                 caller.is_asking = False
-            if "workspace" in vars(caller) and caller.store.sharing.has_written and not caller.task:
-                from inferforge.ops import sharing
-
-                sharing.pass_on(caller.workspace, caller.progress, began)
+            caller.pass_on(began)
             return result
 
         return checked

@@ -10,6 +10,7 @@ from inferforge.loop import rollout
 from inferforge.loop.exposure import under_way
 from inferforge.ops import running, steer
 from inferforge.ops.caller import Caller, operation
+from inferforge.ops.rollout import follow
 from inferforge.production import course, revisions
 from inferforge.production.succession import served
 from inferforge.records.files import locked
@@ -17,8 +18,10 @@ from inferforge.store.constraints import constraints
 from inferforge.store.store import new_id
 from inferforge.tasks.contract import Context, Contract, Import
 from inferforge.tasks.events import AnyEvent, Decided, Moved, Recalled
+from inferforge.tasks.holding import elsewhere, where
 from inferforge.tasks.life import ANYONE, HARNESS
 from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.team import exchange
 from inferforge.workspace.root import CONFIG
 
 
@@ -106,6 +109,15 @@ def approve(caller: Caller, shown: Task) -> Task:
     return running.run(caller, shown.id)
 
 
+def _await(caller: Caller, task: Task) -> Task:
+    """The clone that drives it does the rolling back, once it has heard."""
+    exchange.land(caller.workspace, caller.progress, must=True)
+    if (task := caller.store.load(task.id)).state == "waiting":
+        raise elsewhere(task)
+    caller.progress.step(f"Task {task.id} is {where(task)}. If that is down: iforge sync {task.id} --take-over")
+    return follow(caller, task)
+
+
 @operation("person")
 def roll_back(caller: Caller, service: str, reason: str = "") -> Task:
     """Take back the Release that is under way, whose approval covers that; or else ask to undo the last."""
@@ -118,7 +130,8 @@ def roll_back(caller: Caller, service: str, reason: str = "") -> Task:
 
     begun = [store.update(each.id, caller.actor, take_back) for each in list(_unfinished(caller, service, "release"))]
     if task := under_way(store).get(service):
-        task = running.run(caller, store.update(task.id, caller.actor, take_back).id)
+        task = store.update(task.id, caller.actor, take_back)
+        task = _await(caller, task) if store.is_elsewhere(task) else running.run(caller, task.id)
         if task.rollout.back:  # otherwise it had just passed its last step
             return task
     if task := next((each for each in begun if each.rollout.back or each.state == "rejected"), None):

@@ -1,6 +1,6 @@
 """What every command does in a team: catch up before it, send what it wrote, and tell of what was overruled."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from math import inf
 from typing import Any
 
@@ -46,6 +46,7 @@ def catch_up(workspace: Workspace, progress: Progress) -> None:
     began = datetime.now().astimezone()
     try:
         if (synced := exchange.keep_up(workspace, progress, GLANCE)) and synced.lost:
+            workspace.store.sharing.has_written = False  # it has all been sent, and is told of only once
             tell_of_losses(workspace.store, progress, began)
     except ForgeError as error:
         age = exchange.heard(workspace)
@@ -56,15 +57,15 @@ def catch_up(workspace: Workspace, progress: Progress) -> None:
 def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
     """Raises if what a person has just decided came second."""
     store = workspace.store
-    store.sharing.has_written = False
     try:
         exchange.exchange(workspace, progress, patience=SENDING)
     except ForgeError as error:
         progress.step(f"kept here until the next sync, and a colleague's decision may come first: {error.message}")
-    for each in losses(store, since=began):
+    store.sharing.has_written = False
+    for each in reversed(losses(store, since=began)):  # the first is the cause of the others
         times = (msgspec.json.decode(line, type=_Timed).at for line in each["records"])
         if each["clone"] != store.clone:
             continue
-        if each["by"].startswith("person") and any(at >= began - timedelta(microseconds=1) for at in times):
+        if each["by"].startswith("person") and any(at >= began for at in times):
             raise ForgeError(f"{each['line']}.", "See how it stands now: iforge status", rule="T7")
         progress.step(f"warning: {each['line']}")

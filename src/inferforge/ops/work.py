@@ -4,9 +4,9 @@ import msgspec
 from msgspec.structs import replace
 
 from inferforge.config.points import change
-from inferforge.errors import BadInput, ForgeError
+from inferforge.errors import BadInput, ForgeError, Waiting
 from inferforge.loop import goal
-from inferforge.loop.driver import BY_HARNESS, checkpoint, ensure_block, next_step, take_snapshot, wake
+from inferforge.loop.driver import BY_HARNESS, checkpoint, ensure_block, next_step, save, take_snapshot, wake
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
 from inferforge.ops.servers import deployed_candidate
@@ -85,7 +85,11 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
             if stored and stored.verdict != "pass" and not again:
                 return _stored(stored, " To measure it afresh, add --again.")
             ensure_block(workspace, task, f"Verify {show_changes(task.changes) if task.changes else 'the candidate'}")
-            task = goal.measure(workspace, task, files, caller.progress, afresh=again)
+            try:
+                task = goal.measure(workspace, task, files, caller.progress, afresh=again)
+            except Waiting:  # whoever reviews it may be in another clone
+                save(workspace, store.load(task.id), code_too=False)
+                raise
         if goal_met(task) or (task.block and task.block.routing == BY_HARNESS):
             task = store.append(task.id, HARNESS, *goal.close_block(task))
         checkpoint(workspace, task, caller.progress)

@@ -2,7 +2,7 @@
 
 A writer holds the Task's lock, and goes: marker, log, index, no marker. Killed at any point, it leaves
 either nothing or a marker, and whoever next reads the index refreshes the marked Tasks first. The locks
-are always taken in one order: a Task's, then the index's.
+are always taken in one order: the sync's; the Journal's, the graph's or the flags'; a Task's; a book's; the index's.
 """
 
 import os
@@ -255,7 +255,14 @@ class Store:
                     write_whole(path, new_id().encode())
         return path.read_text()
 
+    @property
+    def former_clone(self) -> str | None:
+        """The name that it has left to the workspace of which it is a copy."""
+        path = self._scratch / "former-clone"
+        return path.read_text() if path.exists() else None
+
     def rename_clone(self) -> None:
+        write_whole(self._scratch / "former-clone", self.clone.encode())
         write_whole(self._scratch / "clone", new_id().encode())
 
 

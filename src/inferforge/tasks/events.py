@@ -21,8 +21,7 @@ State = Literal[
     "abandoned",
     "superseded",
 ]
-
-
+Wait = Literal["resume", "approval", "repair", "answer", "model", "gpus"]
 Tier = Literal["lower", "mid", "strongest"]
 Fault = Literal[
     "quota",
@@ -153,7 +152,7 @@ class Started(Event, frozen=True):
 class Moved(Event, frozen=True):
     to: State
     reason: str
-    waits_for: Literal["resume", "approval", "repair", "answer", "model", "gpus"] | None = None
+    waits_for: Wait | None = None
     successor: str | None = None
     handoff: Handoff | None = None
     until: datetime | None = None  # when the model is tried again
@@ -278,6 +277,7 @@ class Worked(Event, frozen=True):
     fallbacks: tuple[str, ...] = ()
     fault: Fault | None = None
     text: str = ""  # what went wrong, or else its last words
+    is_lost: bool = False  # with its host: `models` says whether anything of it had landed
 
 
 class Checked(Event, frozen=True):

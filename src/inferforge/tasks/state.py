@@ -13,7 +13,7 @@ from inferforge.points.schema import Point
 from inferforge.records.log import Record
 from inferforge.tasks import events
 from inferforge.tasks.contract import JUDGES, Budget, Commits, Contract, Difficulty, Import, Load, SubTarget
-from inferforge.tasks.events import AnyEvent, ContextItem, Edge, Flag, Handoff, Routing, State
+from inferforge.tasks.events import AnyEvent, ContextItem, Edge, Flag, Handoff, Routing, State, Wait
 from inferforge.tasks.rollout import Reading, Rollout
 from inferforge.tasks.verdict import Outcome, Verdict
 
@@ -72,8 +72,8 @@ class Raised(NamedTuple):
 
 class Move(NamedTuple):
     at: datetime  # UTC
-    state: str
-    waits_for: str | None = None
+    state: State
+    waits_for: Wait | None = None
 
 
 def archived_at(moves: Sequence[Move]) -> datetime | None:
@@ -92,7 +92,7 @@ class Task(msgspec.Struct, kw_only=True):
     clock: int = 0
     state: State = "open"
     reason: str = ""
-    waits_for: str | None = None
+    waits_for: Wait | None = None
     until: datetime | None = None
     started: bool = False
     skills: str = ""
@@ -392,7 +392,7 @@ def _apply(task: Task, event: AnyEvent, at: datetime) -> None:
         case events.Worked() if task.blocks:
             task.launched = None
             task.blocks[-1].runs.append(event)
-            worked = event.fault != "setup" and (event.steps or event.launch.runtime == "command")
+            worked = event.fault != "setup" and not event.is_lost and (event.steps or event.launch.runtime == "command")
             task.models.update(event.models or [UNKNOWN] * bool(worked))
         case events.Reported() if task.blocks:
             task.blocks[-1].result = event.result

@@ -1,6 +1,6 @@
 """What follows for other Tasks when records meet: the rules that no one log can hold."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from operator import eq
@@ -10,106 +10,207 @@ import msgspec
 
 from inferforge.errors import ForgeError
 from inferforge.graph.edges import route
+from inferforge.journal.retraction import Ground
+from inferforge.production import revisions
 from inferforge.records import log
 from inferforge.records.files import locked
 from inferforge.store.store import Store, task_in
-from inferforge.tasks.events import AnyEvent, Closed, Created, Embarked, Linked, Moved, Started
+from inferforge.tasks.events import (
+    AnyEvent,
+    Closed,
+    Created,
+    Edge,
+    Embarked,
+    Flagged,
+    Linked,
+    Moved,
+    Started,
+    Told,
+    Voided,
+)
 from inferforge.tasks.life import Actor
+from inferforge.tasks.state import ENDINGS
 from inferforge.team import folder, overruled
 from inferforge.team.arrivals import Arrived, Change, read_logs
 from inferforge.team.overruled import Overruled
 from inferforge.team.rewriting import rewrite
 from inferforge.workspace.root import Workspace
 
-_TELLING = tuple(b'"type":"%s"' % kind for kind in (b"created", b"linked", b"started", b"embarked"))
+_TELLING = tuple(b'"type":"%s"' % kind for kind in (b"created", b"linked", b"embarked", b"voided", b"flagged"))
+_CLOSED = ("delivered", "superseded", *ENDINGS)  # and abandoned
+Plain = dict[str, Any]  # an event of any log
 
 
-def _events(place: str, lines: list[bytes]) -> list[AnyEvent]:
-    """Those that bear on other Tasks."""
-    telling = (line for line in lines if task_in(place) and any(kind in line for kind in _TELLING))
-    with suppress(ForgeError):  # that Task is shown as damaged, and holds up no other
-        return [log.decode(line, log.decoder_of(AnyEvent)).event for line in telling]
-    return []
+def _events(lines: Mapping[str, Iterable[bytes]]) -> dict[str, list[AnyEvent]]:
+    """Those that bear on other Tasks, by Task."""
+    found: dict[str, list[AnyEvent]] = {}
+    for place, added in lines.items():
+        if task_id := task_in(place):
+            telling = (line for line in added if any(kind in line for kind in _TELLING))
+            with suppress(ForgeError):  # that Task is shown as damaged, and holds up no other
+                found[task_id] = [log.decode(line, log.decoder_of(AnyEvent)).event for line in telling]
+    return found
+
+
+def _claims(events: list[AnyEvent]) -> Iterator[str]:
+    """What a new Task is that only one clone's may be."""
+    if events and isinstance(events[0], Created) and events[0].supersedes:
+        yield f"followed {events[0].supersedes}"
+        returns = (each.edge for each in events if isinstance(each, Linked) and each.edge.does == "returns")
+        yield from (f"was Rework after {edge.source}" for edge in returns)
+
+
+def _moves(*states: str) -> Callable[[AnyEvent], bool]:
+    return lambda event: isinstance(event, Moved) and event.to in states
 
 
 class Fallout:
     def __init__(self, workspace: Workspace, theirs: str, unsent: Mapping[str, list[Change]]) -> None:
-        self._workspace, self._store, self._theirs = workspace, workspace.store, theirs
-        self._ours = {
-            place: _events(place, [line for each in changed for line in each.added])
-            for place, changed in unsent.items()
-        }
+        self._workspace, self._store, self._theirs, self._unsent = workspace, workspace.store, theirs, unsent
+        self._ours = _events({place: [e for each in logs for e in each.added] for place, logs in unsent.items()})
 
     def settle(self, arrived: Arrived) -> list[Overruled]:
-        """Returns all that is overruled."""
-        lost = list(arrived.lost)
-        with locked(self._store.lock("graph")):
-            lost += self._clashes(arrived)
-            for each in lost:  # it grows
-                lost += self._after(each) if not each.is_same else []
+        """Returns all that is overruled. It is safe to repeat."""
+        store, theirs = self._store, _events(arrived.lines)
+        with locked(store.lock("graph")):
+            lost, done = [*arrived.lost, *self._renamed(), *self._clashes(theirs)], 0
+            while True:
+                while lost[done:]:
+                    lost += [] if lost[done].is_same else list(self._after(lost[done]))
+                    done += 1
+                if not (more := self._break_a_cycle()):  # last, as an edge that we removed may be back
+                    break
+                lost += more
+        self._flag(theirs, lost)
         return lost
 
-    def _clashes(self, arrived: Arrived) -> Iterator[Overruled]:
-        theirs = [(place, event) for place, lines in arrived.lines.items() for event in _events(place, lines)]
-        followed = {event.supersedes: task_in(place) for place, event in theirs if isinstance(event, Created)}
-        changed = {event.course.service for _, event in theirs if isinstance(event, Embarked)}
-        has_edges = any(isinstance(event, Linked | Created) for _, event in theirs)
-        for place, event in ((place, event) for place, events in self._ours.items() for event in events):
-            why = ""
-            match event:
-                case Created(supersedes=str(old)) if followed.get(old, task_in(place)) != task_in(place):
-                    yield from self._abandon(task_in(place) or "", f"Task {followed[old]} already followed {old}")
-                case Embarked() if event.course.service in changed:
-                    why = f"another Task had begun to change {event.course.service}"
-                case Linked(edge) if edge.kind == "handoff" and has_edges and self._is_cycle(edge.source, edge.target):
-                    why = "with an edge that was drawn first, it would close a cycle"
-            if why:
-                yield from self._overrule(place, why, partial(eq, event))
+    def _flag(self, theirs: Iterable[str], lost: list[Overruled]) -> None:
+        """One side may have built on what the other retracted (V5)."""
+        if (ground := Ground(self._store)).retractions:
+            flags = any(isinstance(each, Voided | Flagged) for events in self._ours.values() for each in events)
+            ids = [*self._ours, *filter(None, (task_in(each.place) for each in lost))]
+            with locked(self._store.lock("flags")):
+                ground.spread([*ids, *(theirs if flags or "retractions" in self._unsent else ())])
 
-    def _is_cycle(self, source: str, target: str) -> bool:
-        return bool(self._store.query(lambda index: route(target, source, index.importers)))
+    def _renamed(self) -> Iterator[Overruled]:
+        """What a copied workspace has not yet sent goes under its new name, and with it the Tasks that it took."""
+        former = f"/{self._store.former_clone}.jsonl"
+        for place, changed in self._unsent.items():
+            if any(each.path.endswith(former) for each in changed):
+                yield from self._overrule(place, "", lambda _: False)
+
+    def _clashes(self, theirs: Mapping[str, list[AnyEvent]]) -> Iterator[Overruled]:
+        first = {claim: task_id for task_id, events in theirs.items() for claim in _claims(events)}
+        changed = {e.course.service for events in theirs.values() for e in events if isinstance(e, Embarked)}
+        for task_id, events in self._ours.items():
+            if claim := next((each for each in _claims(events) if each in first), None):
+                yield from self._abandon(task_id, f"Task {first[claim]} already {claim}")
+            for event in events:
+                if isinstance(event, Embarked) and event.course.service in changed:
+                    why = f"another Task had begun to change {event.course.service}"
+                    yield from self._overrule(self._place(task_id), why, partial(eq, event))
+
+    def _break_a_cycle(self) -> list[Overruled]:
+        """Nothing can import a Task before it is made, so each cycle has an edge that we drew later."""
+        why = "with an edge that was drawn first, it would close a cycle"
+        for task_id, events in self._ours.items():
+            for event in events:
+                is_in_one = isinstance(event, Linked) and self._is_in_a_cycle(event.edge)
+                if is_in_one and (lost := self._overrule(self._place(task_id), why, partial(eq, event))):
+                    return lost
+        return []
+
+    def _is_in_a_cycle(self, edge: Edge) -> bool:
+        return edge.kind == "handoff" and self._store.query(
+            lambda index: (
+                edge.target in index.importers(edge.source) and bool(route(edge.target, edge.source, index.importers))
+            )
+        )
 
     def _after(self, lost: Overruled) -> Iterator[Overruled]:
-        events: list[dict[str, Any]] = [msgspec.json.decode(line)["event"] for line in lost.lines]
-        for task_id in (each for event in events for each in self._made_by(event)):
-            yield from self._abandon(task_id, lost.why)
-        if not (source := task_in(lost.place)):
-            return
-        if not (task := self._store.load(source)).started and any(event["type"] == "started" for event in events):
-            folder.set_aside(self._workspace, task.id)
-        ends = {event["to"] for event in events if event["type"] == "moved"}
-        if "delivered" in ends and (place := f"plans/{source}") in self._ours:
-            yield from self._overrule(place, lost.why, bool)
-        if ends & {"verified", "delivered", "rejected", "handed_off"}:
-            why = f"it began on a result of Task {source} that was overruled"
-            after = self._store.query(lambda index: [*index.importers(source), *index.followers(source)])
-            for place in (place for place in self._ours if task_in(place) in after):
-                yield from self._overrule(place, why, lambda event: isinstance(event, Started))
+        """All else that we recorded because of it."""
+        events: list[Plain] = [msgspec.json.decode(line)["event"] for line in lost.lines]
+        for made in (each for event in events for each in self._made_by(event)):
+            yield from self._abandon(made, lost.why)
+        if task_id := task_in(lost.place):
+            yield from self._after_task(task_id, events, lost.why)
+        elif lost.place.startswith("skills/") and "task" in events[0]:  # so that it can be accepted again
+            yield from self._overrule(self._place(events[0]["task"]), lost.why, _moves("delivered"))
+        elif lost.place.startswith("services/"):
+            revisions.write_points(self._workspace, lost.place.partition("/")[2])
+        elif lost.place == "proposals":
+            word = f"Your proposal {events[0]['id']} "
+            for place in (self._place(each) for each in self._ours if self._was_told(each, word)):
+                yield from self._overrule(place, lost.why, lambda e: isinstance(e, Told) and e.text.startswith(word))
 
-    def _made_by(self, event: dict[str, Any]) -> list[str]:
+    def _was_told(self, task_id: str, word: str) -> bool:
+        return any(word.encode() in line for each in self._unsent[self._place(task_id)] for line in each.added)
+
+    def _after_task(self, task_id: str, events: list[Plain], why: str) -> Iterator[Overruled]:
+        store, task, kinds = self._store, self._store.load(task_id), {event["type"] for event in events}
+        ends = {event["to"] for event in events if event["type"] == "moved"}
+        if "started" in kinds and not task.started:
+            folder.set_aside(self._workspace, task_id)
+        if kinds & {"judged", "executed"}:  # their numbers now name another clone's
+            voided = {event["flag"]["retraction"] for event in events if event["type"] == "voided"}
+            yield from self._overrule("retractions", why, lambda e: e["id"] in voided and e.get("of") == task_id)
+        if "delivered" in ends:
+            yield from self._overrule(f"plans/{task_id}", why, bool)
+            yield from self._overrule("skills/adopted", why, lambda event: event.get("task") == task_id)
+        if "verified" in ends and (service := task.contract.service):
+            yield from self._overrule(f"services/{service}", why, lambda event: event.get("task") == task_id)
+        if ends & {"abandoned", *_CLOSED}:  # so nothing we made may follow it, nor be a second try in its place
+            claims = {f"followed {each}" for each in (task_id, task.supersedes)}
+            for each, own in self._ours.items():
+                if claims & {*_claims(own)} and each != task_id:
+                    yield from self._abandon(each, why)
+        after = store.query(lambda index: [*index.importers(task_id), *index.followers(task_id)])
+        for each in (each for each in after if each in self._ours):
+            needs = {"verified", *ENDINGS, *["delivered"] * (store.load(each).contract.type == "release")}
+            if ends & needs:
+                began = f"it began on a result of Task {task_id} that was overruled"
+                yield from self._overrule(self._place(each), began, lambda event: isinstance(event, Started))
+
+    def _made_by(self, event: Plain) -> list[str]:
         """A successor, or the Tasks of a batch."""
         if isinstance(batch := event.get("batch", {}), str):
             batch = msgspec.json.decode(self._store.journal.blobs.get(batch))
         return [*filter(None, [event.get("successor")]), *(each["id"] for each in batch.get("tasks", ()))]
 
     def _abandon(self, task_id: str, why: str) -> Iterator[Overruled]:
-        """It stays, as other records may name it."""
-        store, move = self._store, Moved("abandoned", f"overruled: {why}")
-        place = str(store.journal.logs(task_id).relative_to(store.journal.folder))
-        with suppress(ForgeError):  # it was never made, or has ended
-            author = store.records(store.resolve(task_id))[0].actor
-            store.update(task_id, Actor.of(author), lambda now: [*[Closed(move.reason)] * bool(now.block), move])
-            overruled.add(store, author, lost := Overruled(place, "made it", why, clone=store.clone))
+        """It stays, as other records may name it. What it took the place of, it gives back."""
+        store, place, move = self._store, self._place(task_id), Moved("abandoned", f"overruled: {why}")
+        if not store.journal.ids(task_id):  # its batch was broken off
+            return
+        undone, created = self._overrule(place, why, _moves(*_CLOSED)), store.records(task_id)[0]
+        with suppress(ForgeError):  # it has ended
+            store.update(task_id, Actor.of(created.actor), lambda now: [*[Closed(move.reason)] * bool(now.block), move])
+            lost = Overruled(place, "made it", why, (msgspec.json.encode(created).decode(),), clone=store.clone)
+            overruled.add(store, created.actor, lost)
             yield lost
+        yield from undone
+
+        def gives_way(event: AnyEvent) -> bool:
+            if isinstance(event, Linked):
+                return (event.edge.source, event.edge.kind) == (task_id, "handoff")
+            return isinstance(event, Moved) and event.successor == task_id
+
+        for each in filter(None, [store.load(task_id).supersedes, *store.query(lambda i: i.importers(task_id))]):
+            yield from self._overrule(self._place(each), why, gives_way)
+
+    def _place(self, task_id: str) -> str:
+        return str(self._store.journal.logs(task_id).relative_to(self._store.journal.folder))
 
     def _overrule(self, place: str, why: str, is_meant: Callable[[Any], bool]) -> list[Overruled]:
+        """Those of our unsent records there that are meant, and what rests on them."""
         store = self._store
+        if place not in self._unsent:
+            return []
         with store.writing(place):
             landed = _landed(store, self._theirs, place, list(here := read_logs(store.journal.folder / place)))
-            ours = [line for name, lines in here.items() for line in lines[len(landed[name]) :]]
-            return (
-                rewrite(store, place, landed, [], ours, lambda event: why if is_meant(event) else None) if ours else []
-            )
+            if not (ours := [line for name, lines in here.items() for line in lines[len(landed[name]) :]]):
+                return []
+            return rewrite(store, place, landed, [], ours, lambda event: why if is_meant(event) else None)
 
 
 def _landed(store: Store, commit: str, place: str, names: list[str]) -> dict[str, list[bytes]]:

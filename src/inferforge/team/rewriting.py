@@ -1,6 +1,5 @@
 """Rewriting one folder's unsent lines, so that they follow those that have landed. No landed line ever changes."""
 
-import json
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -20,6 +19,7 @@ from inferforge.team.overruled import Overruled
 Lines = Sequence[bytes]
 Bar = Callable[[Any], str | None]  # why an event must go, for a reason that lies outside its folder
 Lost = tuple[str, Overruled]  # with its actor
+FIRST_BASELINE = "took a first baseline"
 
 
 def _text(lines: Lines) -> tuple[str, ...]:
@@ -72,13 +72,13 @@ def _matter(place: str, event: Mapping[str, Any]) -> tuple[Hashable, str] | None
         case "proposals", "begun" | "settled":
             return event["id"], f"{'approved' if event.get('approved', True) else 'denied'} proposal {event['id']}"
         case "skills", _:
-            return place, f"adopted the Skills of Task {event['task']}" if "task" in event else "took a first baseline"
+            return place, f"adopted the Skills of Task {event['task']}" if "task" in event else FIRST_BASELINE
         case "services", _:
             return event["number"], f"recorded revision {event['number']} of {place.partition('/')[2]}"
+        case "retractions", _:
+            return event["id"], f"retracted evidence of {event.get('of') or event.get('tool')}"
         case "hotfixes", _:
             return event["key"], "made that Hotfix"
-        case "constraints", "constrained":
-            return json.dumps([event.get(key) for key in ("text", "gate", "workstreams")]), "added that constraint"
     return None
 
 
@@ -86,21 +86,29 @@ def _read(lines: Lines, folder: str) -> Iterator[log.Record[dict[str, Any]]]:
     return (log.decode(line, log.decoder_of(dict[str, Any]), folder) for line in lines)
 
 
+def _is_same(place: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Whether the two leave a matter as one of them alone would."""
+    if place == "proposals":  # each approval makes Tasks of its own
+        return "batch" not in ours and ours.get("approved", True) == theirs.get("approved", True)
+    if place.startswith("skills/"):
+        return (ours["version"], ours.get("task")) == (theirs["version"], theirs.get("task"))
+    return ours == theirs
+
+
 def _of_book(store: Store, place: str, before: Lines, theirs: Lines, ours: Lines, bar: Bar) -> tuple[Lines, list[Lost]]:
     folder, kept, lost = str(store.journal.folder / place), list[bytes](), list[Lost]()
-    first: dict[Hashable, tuple[log.Record[dict[str, Any]], str]] = {}
-    for record in _read(theirs, folder):
-        if matter := _matter(place, record.event):
-            first.setdefault(matter[0], (record, matter[1]))
+    settled = [(*matter, record) for record in _read(theirs, folder) if (matter := _matter(place, record.event))]
     last = max(map(clock, [*before[-1:], *theirs]), default=0)
     for line, record in zip(ours, _read(ours, folder), strict=True):
         key, what = _matter(place, record.event) or (None, "")
         why, is_same = bar(record.event), False
-        if key in first:
-            rival, deed = first[key]
-            why = f"{Actor.of(rival.actor).name or 'another clone'} was first, and {deed}"
-            is_same = record.event == rival.event or what.startswith(("took", "added"))
-            is_same |= what == deed and place == "proposals" and "batch" not in record.event
+        if first := next((each for each in settled if each[0] == key), None):
+            _, deed, rival = first
+            actor = Actor.of(rival.actor)
+            why = f"{actor.name if actor.role == 'person' and actor.name else 'another clone'} was first, and {deed}"
+            if is_same := _is_same(place, record.event, rival.event):
+                settled.remove(first)  # what we did next follows it, and is no rival of it
+            is_same |= what == FIRST_BASELINE  # it is nobody's decision
         if why:
             lost.append((record.actor, Overruled(place, what, why, _text([line]), is_same, store.clone)))
         else:
