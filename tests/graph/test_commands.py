@@ -172,7 +172,7 @@ def test_dropping_a_task_takes_with_it_only_what_cannot_do_without_it(me, ids):
     ]
     assert imports(me, ids["i"]) == [ids["b"]]
     assert [task.contract.key for task in steer.drop(me, ids["b"], "no") if task.state == "abandoned"] == list("bier")
-    assert me.store.journal._git("rev-list", "--count", "HEAD") == "3"  # its first, and one for each drop
+    assert me.store.journal.git("rev-list", "--count", "HEAD") == "3"  # its first, and one for each drop
     assert ready(me) == {"x"} and not views.status(me)["needs_you"]
 
 

@@ -10,6 +10,7 @@ from support.forge import until
 from inferforge.delivery import scheduler, scheduler_loops
 from inferforge.delivery.schedule import Job, Limits
 from inferforge.delivery.scheduler import Scheduler, Wish
+from inferforge.delivery.scheduler_loops import Loops
 from inferforge.launch.node import Node
 from inferforge.loop.driver import is_driven
 from inferforge.ops import define, graph_run, graph_views, release, running, servers, steer
@@ -66,7 +67,8 @@ class Graph:
         return graph_run.run(self.person, Wish(ids=ids, workstream=workstream, agent=agent, limits=Limits(**limits)))
 
     def scheduler(self, **limits):
-        return Scheduler(self.person.workspace, self.person.actor, Wish(limits=Limits(**limits)), Progress())
+        workspace = self.person.workspace
+        return Scheduler(workspace, self.person.actor, Wish(limits=Limits(**limits)), Loops(workspace), Progress())
 
     def task(self, task_id):
         return self.person.store.load(task_id)
