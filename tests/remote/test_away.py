@@ -4,6 +4,8 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from support.coding import TASK
+from support.colleagues import colleague, folder_of, settle, share
 from support.forge import holding, until
 from support.skilled import put, skill
 from support.upstream import git
@@ -96,6 +98,36 @@ def test_an_agent_goes_on_there_is_steered_from_here_and_its_task_comes_home(fle
     assert [path.read_text() for path in coding.root.glob(".forge/aside/*/todo.txt")] == ["mine\n"]
     assert not list(host.folder.glob("workspaces/*")) and coding.json("task", "evidence", task_id)["trials"]
     assert coding.json("task", "accept", task_id)["state"] == "delivered"
+
+
+def test_in_a_team_only_its_sender_steers_it_and_a_take_over_stops_it(fleet, coding, team):
+    host = fleet.add("box", 0)
+    coding.agent(f"echo 7 > engine/speed; echo half > report.md; {ASKS}", 'touch "$NOTES/busy"; sleep 600')
+    coding("run", earlier := coding.code_task(), "--detach", "--on", "box")
+    settle(coding, team)
+    assert f"Bring it home: iforge stop {earlier}" in coding("sync", code=1)
+    coding("stop", earlier)
+    share(coding, team)
+    bob = colleague(coding, team)
+    task_id = bob.task(TASK)  # so that its Playbook's text is a blob which its sender has yet to fetch
+    coding("sync")
+    coding("run", task_id, "--detach", "--on", "box")
+    recorded(host, '"answer"')
+    coding("sync")
+    bob("sync")
+    assert "is on box, sent by" in bob("task", "tell", task_id, "Make it 42", code=1)
+    assert "is home" in coding("stop", task_id)
+    bob("sync")
+    bob("task", "tell", task_id, "Make it 42")
+    coding("sync")
+    coding("run", task_id, "--detach", "--on", "box")
+    until((coding.notes / "busy").exists, 120)
+
+    bob("sync", task_id, "--take-over")
+    assert [(folder_of(bob, task_id) / name).read_text() for name in ("engine/speed", "report.md")] == ["7\n", "half\n"]
+    assert "was taken over, so it is stopped" in coding("sync")
+    until(lambda: not [each for each in host.processes() if each.name() == "sleep"])
+    assert "is with bob@" in coding("run", task_id, code=1)
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -1,8 +1,10 @@
 """`forge.yaml`: a workspace's settings."""
 
+import os
 import re
 from pathlib import Path
 from typing import Literal, get_args
+from urllib.parse import unquote, urlsplit
 
 from inferforge import plugins
 from inferforge.config.text import read_text
@@ -15,6 +17,7 @@ from inferforge.records.shelf import SCHEMES
 from inferforge.tasks.contract import HumanGate, Recipe, Replay, Tightening
 from inferforge.tasks.events import Tier
 
+_PASSWORD = re.compile(r"\w+://[^/@]*:[^/]*@|https?://[^/@]{20,}@|\w+://[^?]*\?.*=")  # or a token, or a signed URL
 RUNTIMES = ("claude", "codex", "acp", "command")
 
 
@@ -125,11 +128,28 @@ class Settings(Schema, frozen=True):
     team: Team | None = None
 
 
+def _is_address(text: str) -> bool:
+    """To git, a colon before any slash makes it one."""
+    return ":" in text.partition("/")[0] and not text.startswith("file://")
+
+
+def place(root: Path, text: str) -> str:
+    """One of a team's remotes, or its blobs: an address as it is, or a whole path."""
+    if _is_address(text):
+        return text
+    path = unquote(urlsplit(text).path) if text.startswith("file://") else text
+    return os.path.realpath(root / os.path.expanduser(path))  # noqa: PTH111
+
+
 def _check_team(team: Team) -> None:
+    for key in ("journal", "blobs", "code", "registry"):
+        if _PASSWORD.match(getattr(team, key) or ""):
+            hint = "Give keys in variables." if key == "blobs" else "Use a credential helper, or ssh."
+            raise BadInput("the URL holds a password, which would be committed.", hint, rule="G5", at=("team", key))
     if team.registry and team.registry in (team.journal, team.code):
         raise BadInput("the Registry needs a repository of its own.", "Make an empty one.", at=("team", "registry"))
-    if "://" in team.blobs and team.blobs.partition("://")[0] not in SCHEMES:
-        hint = f"Give a folder, or a URL that starts with {', '.join(f'{each}://' for each in SCHEMES)}"
+    if _is_address(team.blobs) and not re.match(rf"({'|'.join(SCHEMES)})://\w", team.blobs):
+        hint = f"Give a folder, or a bucket's URL, which starts with {', '.join(f'{each}://' for each in SCHEMES)}"
         raise BadInput("blobs cannot be kept there.", hint, at=("team", "blobs"))
     seconds(team.every, ("team", "every"))
     for key in ("lost_after", "capability"):

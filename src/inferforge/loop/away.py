@@ -115,10 +115,11 @@ def hold(workspace: Workspace, task: Task, node: Node, progress: Progress) -> Cl
 def send_task(workspace: Workspace, task: Task, site: Site, root: Path, progress: Progress) -> None:
     """With the records of the Tasks that it builds on, which it may cite."""
     journal, top = workspace.store.journal, workspace.task_folder(task.id)
-    ids = filter(None, [task.id, task.supersedes, *(wanted.task for wanted in task.imports)])
+    ids = list(filter(None, [task.id, task.supersedes, *(wanted.task for wanted in task.imports)]))
     logs = {path: path.read_bytes() for each in ids for path in journal.logs(each).glob("*.jsonl")}
     named = {name.decode() for data in logs.values() for name in re.findall(rb"\b[0-9a-f]{64}\b", data)}
-    for name in sorted(name for name in named if journal.blobs.path(name).exists()):
+    theirs = {name for each in ids for name in workspace.store.load(each).blobs} if workspace.store.sharing.team else ()
+    for name in sorted(name for name in named if name in theirs or journal.blobs.path(name).exists()):
         mirror.send_files(site, root, luggage.blobs(workspace, [name]), progress)
     further = *upstream(task, cache(workspace.store.load)), *predecessors(workspace.store, task)  # without blobs
     logs |= {path: path.read_bytes() for each in further for path in journal.logs(each.id).glob("*.jsonl")}

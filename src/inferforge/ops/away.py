@@ -21,11 +21,11 @@ from inferforge.launch.node import SCHEDULERS, Node, Unreached
 from inferforge.launch.remote import RemoteRun
 from inferforge.launch.site import Site
 from inferforge.loop import abroad, away, holding, homing
-from inferforge.loop.driver import checkpoint, take_snapshot, wake
+from inferforge.loop.driver import checkpoint, save, take_snapshot, wake
 from inferforge.loop.executor import choose
 from inferforge.nodes import claims, mirror, stay
 from inferforge.nodes.registry import Registry
-from inferforge.ops import lodging
+from inferforge.ops import lodging, team
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.units import show_duration
 from inferforge.progress import Progress
@@ -114,7 +114,7 @@ def _leave(caller: Caller, task_id: str, site: Site, agent: str | None) -> Trip:
             for waiting in loops_of(workspace, task_id):
                 waiting.stop()
             task = take_snapshot(workspace, task if task.started else wake(workspace, task))
-            task = holding.note_node(workspace, task, node.name, progress)
+            task = holding.note_node(workspace, save(workspace, task, code_too=False), node.name, progress)
             abroad.end_deployments(workspace, task_id, progress)
             stay.leave(workspace, progress, lambda note: note.claim.task == task_id)
             if claim := None if shares else away.hold(workspace, task, node, progress):
@@ -178,21 +178,25 @@ def _settle(caller: Caller, trip: Trip, *, is_whole: bool) -> None:
     caller.progress.step(f"Task {trip.task} is home from {trip.node.name}")
 
 
-def _give_up(caller: Caller, trip: Trip, patience: float) -> None:
+def _is_taken_over(caller: Caller, trip: Trip) -> bool:
+    return caller.store.is_elsewhere(caller.store.load(trip.task))
+
+
+def _give_up(caller: Caller, trip: Trip, site: Site | None) -> None:
     """A colleague has taken it over. Its loop on the Node is stopped, and what that has made stays there."""
-    with _site(caller, trip.node, patience) as site:
+    if site:
         site.call(lodging.halt, trip)
+        caller.progress.step(f"Task {trip.task} was taken over, so it is stopped in {trip.root} on {trip.node.name}")
     _release(caller, trip)
     caller.store.trips.forget(trip.task)
-    caller.progress.step(f"Task {trip.task} was taken over, so it is stopped in {trip.root} on {trip.node.name}")
 
 
 def _sync(caller: Caller, task_id: str, patience: float, *, files: bool) -> None:
     _turn_back(caller, task_id)
-    if (trip := caller.store.trips.away(task_id)) and caller.store.is_elsewhere(caller.store.load(task_id)):
-        return _give_up(caller, trip, patience)
-    if trip:
+    if trip := caller.store.trips.away(task_id):
         with _site(caller, trip.node, patience) as site:
+            if _is_taken_over(caller, trip):
+                return _give_up(caller, trip, site)
             trip, is_over = _fetch(caller, trip, site)
             if is_over:
                 return _come_home(caller, trip, site)
@@ -254,7 +258,7 @@ def bring_home(caller: Caller, task_id: str) -> list[str]:
             return []
         hint = f"Try again. If that Node is gone for good: iforge sync {task_id} --take-back"
         with _blaming(f"Task {task_id} is still on {trip.node.name}", hint), _site(caller, trip.node) as site:
-            _come_home(caller, trip, site)
+            (_give_up if _is_taken_over(caller, trip) else _come_home)(caller, trip, site)
     return [f"{task_id} on {trip.node.name}"]
 
 
@@ -271,8 +275,8 @@ def take_back(caller: Caller, task_id: str) -> Task:
             if trip := store.trips.away(task_id):
                 caller.progress.step(error.message)
                 caller.progress.step(f"taking it as of {_age(trip)} ago; what still runs in {trip.root} is not stopped")
-                _settle(caller, trip, is_whole=False)
-    return store.load(task_id)
+                _give_up(caller, trip, None) if _is_taken_over(caller, trip) else _settle(caller, trip, is_whole=False)
+    return team.take_over(caller, task_id) if store.is_elsewhere(task := store.load(task_id)) else task
 
 
 def steer(caller: Caller, task_id: str, decide: Callable[[Task], Iterable[AnyEvent]]) -> Task:

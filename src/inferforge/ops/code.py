@@ -156,6 +156,7 @@ def at_work(caller: Caller, task: Task) -> tuple[Task, "Fence | None"]:
     from inferforge.workspace.fence import fence_of
 
     workspace = caller.workspace
+    workspace.store.check_ours(task)
     task = ensure_block(workspace, caller.join(wake(workspace, task)), "Work in the Task's folder")
     if task.state != "running":
         raise ForgeError(f"Task {task.id} is {task.state}, so no more work is recorded on it.", rule="T4")

@@ -4,15 +4,19 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from inferforge.engines.machine import gpu_names
-from inferforge.errors import ForgeError
+from inferforge.errors import ForgeError, Offline
 from inferforge.git import git
 from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
+from inferforge.points.units import show_duration
 from inferforge.records.blobs import fingerprint
+from inferforge.records.shelf import Shelf
+from inferforge.team.exchange import heard
 from inferforge.verify.evidence import tool_version
 from inferforge.workspace.root import Workspace, locate
 
@@ -65,29 +69,47 @@ def _sandbox(workspace: Workspace | None) -> Diagnosis:
 
 def _records(workspace: Workspace) -> Iterator[Diagnosis]:
     store, faults = workspace.store, []
-    ids = store.journal.ids()
+    ids, unchecked = store.journal.ids(), 0
     for task_id in ids:
         try:
             task = store.load(task_id)
             if fingerprint(task.contract) != task.contract_hash:
                 faults.append(f"the Contract of Task {task_id} was edited after it froze")
-            if store.sharing.team and not (store.journal.logs(task_id) / f"{store.clone}.jsonl").exists():
-                continue  # a colleague's evidence is fetched when it is read
+            is_own = (store.journal.logs(task_id) / f"{store.clone}.jsonl").exists() and not store.is_elsewhere(task)
+            if store.sharing.team and not is_own:
+                unchecked += 1
+                continue
             for repo, commit in (*task.contract.context.base.items(), *task.commits.items()):
                 workspace.repos.vault(repo).tree(commit)
             for name in task.blobs:
                 store.journal.blobs.get(name)
+        except Offline:
+            unchecked += 1
         except ForgeError as error:
             faults.append(f"Task {task_id}: {error}")
-    if not store.journal.head():
-        faults.append(f"{store.journal.folder} is not a git repository with a commit: run `iforge init`")
-    if (lock := store.journal.folder / ".git" / "index.lock").exists():
-        faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
+    team = None
     try:
-        workspace.settings()
+        team = workspace.settings().team
     except ForgeError as error:
         yield Diagnosis("settings", "fault", str(error))
+    if not store.journal.head():
+        mend = "sync" if team else "init"
+        faults.append(f"{store.journal.folder} is not a git repository with a commit: run `iforge {mend}`")
+    if (lock := store.journal.folder / ".git" / "index.lock").exists():
+        faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
     yield Diagnosis("workspace", "ok", str(workspace.root))
     yield from (Diagnosis("records", "fault", fault) for fault in faults)
     if not faults:
-        yield Diagnosis("records", "ok", f"{len(ids):,} Tasks, with all their evidence")
+        rest = f", but for {unchecked:,} whose evidence the team has" if unchecked else ""
+        yield Diagnosis("records", "ok", f"{len(ids):,} Tasks, with all their evidence{rest}")
+    yield from [_team(workspace)] if team else ()
+
+
+def _team(workspace: Workspace) -> Diagnosis:
+    if not (team := workspace.store.sharing.team) or (age := heard(workspace)) == inf:
+        return Diagnosis("team", "note", "nothing is shared until `iforge sync`")
+    try:
+        Shelf(team.blobs).check()
+    except ForgeError as error:
+        return Diagnosis("team", "note", str(error))
+    return Diagnosis("team", "ok", f"{team.journal}, last heard from {show_duration(max(1, round(age)))} ago")

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from inferforge.config import forge
 from inferforge.git import AS_HARNESS
 from inferforge.guard.policy import Access, Place, Policy
 from inferforge.guard.secrets import is_secret_name, redact
@@ -39,9 +40,12 @@ _KEYS = (
 _MACHINE_KEYS = "/etc/shadow /run/secrets /run/user /run/docker.sock /run/containerd /run/podman /run/munge"
 _KEY_PATHS = (
     *("SSH_AUTH_SOCK", "KUBECONFIG", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GOOGLE_APPLICATION_CREDENTIALS"),
-    *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_SERVICE_ACCOUNT"),
+    *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH", "AZURE_FEDERATED_TOKEN_FILE"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    *("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_PATH"),
 )
 _WAYS_OUT = (*_KEY_PATHS, "DBUS_SESSION_BUS_ADDRESS", "TMUX", "GIT_ASKPASS", "CLAUDECODE", "HF_HOME")
+_TEAM_KEYS = ("TEMPORAL_", "AWS_ACCESS_KEY_ID", "AWS_CONTAINER_", "AZURE_STORAGE_")  # how such names start
 _RUN_FOLDERS = ("IFORGE_CODE", "IFORGE_OUT", "IFORGE_JIT")
 SCORER = "scorer"  # the home of the one run that may see right answers
 
@@ -113,6 +117,7 @@ class Fence:
         ]
         keys += [*map(Path, _MACHINE_KEYS.split()), *(_hub_home() / name for name in ("token", "stored_tokens"))]
         keys += [ssh.control_folder()] if ssh.has_runtime_folder() else []  # or else it is in ~/.ssh
+        keys += [Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "temporalio"]
         keys += [Path(os.environ[name]) for name in _KEY_PATHS if os.environ.get(name)]
         cached: list[Path] = []
         if any(isinstance(check, LmEval) for check in contract.verification.values()):
@@ -141,8 +146,9 @@ class Fence:
         team, joined = self._settings.team, self._workspace.store.sharing.team
         places = [team.journal, team.code, team.blobs, team.registry] if team else []
         places += [joined.journal, joined.code, joined.blobs] if joined else []
-        paths = (self._workspace.root / Path(each.removeprefix("file://")).expanduser() for each in places if each)
-        return [path for path in paths if path.exists()]
+        found = [forge.place(self._workspace.root, each) for each in places if each]
+        paths = (Path(each + ending) for each in found for ending in ("", ".git"))  # git tries both
+        return [path for path in paths if path.is_absolute() and os.path.exists(path)]  # noqa: PTH110
 
     def confine(self, spec: Spec, given: Mapping[Path, Access] = {}, files: Mapping[str, bytes] = {}) -> Spec:
         """The Spec inside the sandbox, with a home of its own and none of our keys but those in its own `env`.
@@ -150,6 +156,8 @@ class Fence:
         `files` are put into that home, if it is new.
         """
         unset = [name for name, value in os.environ.items() if name not in spec.env and _is_private(name, value)]
+        if self._settings.team:
+            unset += [name for name in os.environ.keys() - {*spec.env, *unset} if name.startswith(_TEAM_KEYS)]
         if self.kind == sandbox.NONE:
             return replace(spec, unset=unset)
         own, workspace = self._make_home(spec.home, files), self._workspace

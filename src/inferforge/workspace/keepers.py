@@ -4,13 +4,15 @@ Each clone has one ref there for each repo. It names a keeper: an empty commit w
 and every commit that was pinned since. So refs do not multiply with Tasks, and no push is ever forced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
+from tempfile import TemporaryDirectory
 
 from inferforge.errors import ForgeError, Offline
 from inferforge.git import git
-from inferforge.records.files import locked, write_whole
+from inferforge.records.files import locked
 from inferforge.store.repository import Repository
 from inferforge.workspace.vault import PLAIN_GIT, Vault
 
@@ -34,12 +36,12 @@ def _pinned(vault: Vault) -> set[str]:
     return set(vault.git("for-each-ref", "--format=%(refname:lstrip=3)", "refs/forge/pins").split())
 
 
-def fetch(vault: Vault, name: str, url: str, scratch: Path) -> None:
+def fetch(vault: Vault, name: str, url: str) -> None:
     """Pin all that the team has pinned. The vault is made if it is not there."""
     if not vault.folder.exists():
-        write_whole(scratch / "empty" / ".keep", b"")
-        git(scratch / "empty", "init", "--quiet", "--template=", env=PLAIN_GIT)
-        vault.create(scratch / "empty")
+        with TemporaryDirectory() as empty:
+            git(Path(empty), "init", "--quiet", "--template=", env=PLAIN_GIT)
+            vault.create(Path(empty))
     with locked(vault.folder.with_suffix(".lock")):
         _talk(vault, "fetch", url, f"+refs/forge/code/{name}/*:{_HERE}/*")
         if new := _shared(vault) - _pinned(vault):
@@ -52,7 +54,7 @@ def send(vault: Vault, name: str, url: str, clone: str, upstream: Callable[[], s
         keeper = vault.git("for-each-ref", "--format=%(objectname)", ref := f"{_HERE}/{clone}")
         if not (new := sorted(_pinned(vault) - _shared(vault))):
             break
-        _deepen(vault, name, upstream)
+        _deepen(vault, name, new, upstream)
         empty = vault.git("mktree")
         keeper = keeper or vault.git("commit-tree", "-m", f"The commits of clone {clone}", empty)
         for start in range(0, len(new), PARENTS):
@@ -63,24 +65,36 @@ def send(vault: Vault, name: str, url: str, clone: str, upstream: Callable[[], s
         except Offline:
             if is_last:
                 raise
-            fetch(vault, name, url, Path())  # an earlier push may have landed, with only its answer lost
+            fetch(vault, name, url)  # an earlier push may have landed, with only its answer lost
         else:
             vault.set_ref(ref, keeper)
             break
     return keeper
 
 
-def _deepen(vault: Vault, name: str, upstream: Callable[[], str]) -> None:
+def _deepen(vault: Vault, name: str, commits: list[str], upstream: Callable[[], str]) -> None:
     """No remote takes a commit without its history."""
-    if (shallow := vault.folder / "shallow").exists():
-        with suppress(ForgeError), locked(vault.folder.with_suffix(".lock")):
-            vault.remote_git("fetch", "--quiet", "--no-tags", "--unshallow", "--", upstream(), "HEAD")
-    if shallow.exists():
-        hint = f"Fetch it: git -C {vault.folder} fetch --unshallow URL"
-        raise ForgeError(f"the repo {name} lacks its history, so its Tasks' commits cannot be shared.", hint, rule="W4")
+
+    def cut() -> set[str]:
+        if not (shallow := vault.folder / "shallow").exists():
+            return set()
+        history = vault.git("rev-list", "--stdin", stdin="\n".join([*commits, ""]))
+        return set(shallow.read_text().split()) & set(history.split())
+
+    with suppress(ForgeError):  # the repo may be one no longer
+        for url in dict.fromkeys(_sources(vault, commits, upstream())) if cut() else ():
+            with suppress(ForgeError), locked(vault.folder.with_suffix(".lock")):
+                vault.remote_git("fetch", "--quiet", "--no-tags", "--unshallow", "--", url, "HEAD") if cut() else None
+    if ends := cut():
+        what = f"the repo {name} lacks the history before {min(ends)[:12]}, and no remote takes commits without theirs."
+        raise ForgeError(what, f"Fetch it: git -C {quote(str(vault.folder))} fetch --unshallow URL", rule="W4")
 
 
-def forget(vault: Vault) -> None:
-    """The team has another remote now, which has nothing yet."""
-    if deleting := vault.git("for-each-ref", "--format=delete %(refname)", _HERE):
-        vault.git("update-ref", "--stdin", stdin=f"{deleting}\n")
+def _sources(vault: Vault, commits: list[str], url: str) -> Iterator[str]:
+    """The repo's upstream and its submodules'. A checkout, which may be as shallow, stands for its own upstream."""
+    with suppress(ForgeError):
+        if Path(url, ".git", "shallow").exists():
+            url = git(Path(url), "config", "--local", "remote.origin.url")
+    yield url
+    for module in {each for commit in commits for each in vault.submodules(commit, url)}:
+        yield from _sources(vault, [module.commit], module.url) if module.url else ()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from inferforge.workspace.checkout import remove
 from inferforge.workspace.vault import GITLINK, Vault
 
 ROLES = ("stack", "harness")
+RETRY = 30  # seconds after a failed fetch of the team's commits, in which only a sync tries again
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
 
 
@@ -32,6 +34,7 @@ class Repos:
     def __init__(self, root: Path, vaults: Path, scratch: Path, sharing: Sharing) -> None:
         self.root, self._vaults, self._scratch, self._sharing = root, vaults, scratch, sharing
         self._opened: dict[str, Vault] = {}
+        self._next_try: dict[str, float] = {}
 
     def all(self) -> dict[str, Repo]:
         if not (self.root / ".gitmodules").exists():
@@ -57,27 +60,39 @@ class Repos:
         return (self.root / repo.path / ".git").exists()
 
     def vault(self, name: str) -> Vault:
-        """A team's commits are fetched when their repo is first needed."""
-        if name not in self._opened:
-            with suppress(Offline):  # what is here may be enough, and if not, git says which commit is missing
+        """A team's commits are fetched when their repo is needed. Offline, those that are here may be enough."""
+        if time.monotonic() >= self._next_try.get(name, 0):
+            with suppress(Offline):
                 self.catch_up(name)
-        return self._opened.setdefault(name, self._vault(name))
+        return self._vault(name)
 
     def _vault(self, name: str) -> Vault:
-        return Vault(self._vaults / f"{name}.git", self._scratch / "inflated" / name)
+        if name not in self._opened:
+            self._opened[name] = Vault(self._vaults / f"{name}.git", self._scratch / "inflated" / name)
+        return self._opened[name]
 
     def vaults(self) -> list[str]:
         return sorted(path.stem for path in self._vaults.glob("*.git"))
 
-    def catch_up(self, name: str) -> None:
-        """Fetch the team's commits, if the Journal has told of new ones."""
-        if (note := self._sharing.behind / name).exists() and (team := self._sharing.team):
-            from inferforge.workspace import keepers
+    def catch_up(self, name: str, *, is_sure: bool = False) -> None:
+        """Fetch the team's commits. Unless it `is_sure`, only if the Journal has told of new ones."""
+        told, fetching = self._sharing.behind / name, self._sharing.behind / f"{name}.fetching"
+        if not ((is_sure or told.exists() or fetching.exists()) and (team := self._sharing.team)):
+            return
+        from inferforge.workspace import keepers
 
-            with locked(self._scratch / "locks" / f"behind-{name}"), suppress(FileNotFoundError):
-                told = note.read_bytes()
-                keepers.fetch(self._vault(name), name, team.code, self._scratch / "drafts")
-                note.unlink() if note.read_bytes() == told else None
+        vault = self._vault(name)
+        with locked(self._scratch / "locks" / f"behind-{name}"):
+            with suppress(FileNotFoundError):  # it is moved first, so that news which comes meanwhile leaves another
+                told.replace(fetching)
+            try:
+                keepers.fetch(vault, name, team.code) if is_sure or fetching.exists() else None
+            except Offline as error:
+                self._next_try[name] = time.monotonic() + RETRY
+                vault.hint = f"A colleague's commits may be missing here: {error}"
+                raise
+            fetching.unlink(missing_ok=True)
+            vault.hint = "If a colleague made it, have their clone send it again: iforge sync --resend" * is_sure
 
     def git(self, repo: Repo, *args: str) -> str:
         return git(self.root / repo.path, *args)

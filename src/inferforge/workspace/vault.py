@@ -43,10 +43,16 @@ class Submodule(NamedTuple):
 class Vault:
     def __init__(self, folder: Path, inflated: Path | None = None) -> None:
         self.folder, self.inflated = folder, inflated
+        self.hint = ""  # for when git fails here
         self._gitlinks: dict[str, dict[str, str]] = {}
 
     def git(self, *args: str, env: dict[str, str] | None = None, stdin: str = "", cwd: Path | None = None) -> str:
-        return git(cwd or self.folder, *args, env=PLAIN_GIT | {"GIT_DIR": str(self.folder)} | (env or {}), stdin=stdin)
+        env = PLAIN_GIT | {"GIT_DIR": str(self.folder)} | (env or {})
+        try:
+            return git(cwd or self.folder, *args, env=env, stdin=stdin)
+        except GitError as error:
+            error.hint = self.hint
+            raise
 
     def remote_git(self, *args: str) -> str:
         """With the user's own settings, which hold their credentials and mirrors."""
