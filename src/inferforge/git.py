@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from inferforge.errors import ForgeError
@@ -66,7 +67,8 @@ def git(
             os.killpg(process.pid, signal.SIGTERM)  # with its ssh; git removes its lock files
             out, err = b"", f"no answer within {timeout:g} s".encode()
         except BaseException:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
             raise
     if process.returncode:
         lines = (err or out).decode(errors="replace").splitlines()

@@ -7,11 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def _create(path: Path, flags: int, mode: int) -> int:
+    """Open it, making its folder if need be."""
+    try:
+        return os.open(path, flags | os.O_CREAT, mode)
+    except (FileNotFoundError, NotADirectoryError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, flags | os.O_CREAT, mode)
+
+
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int]:
     """Hold a lock that ends with its process. Without `wait`, a held lock raises BlockingIOError."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = _create(path, os.O_RDWR, 0o600)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield descriptor
@@ -50,10 +58,10 @@ def make_folder(folder: Path) -> None:
 
 def write_whole(path: Path, data: bytes, *, durably: bool = True) -> None:
     """A reader sees the old content or all of the new."""
-    make_folder(path.parent) if durably else path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent) if durably else None
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("wb") as file:
+        with open(_create(draft, os.O_WRONLY, 0o666), "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno()) if durably else None

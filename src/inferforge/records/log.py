@@ -15,6 +15,7 @@ from inferforge.records.files import make_folder, sync_folder
 
 FORMAT = 1
 _PRESENT = b'{"v":%d,' % FORMAT
+_CLOCK = re.compile(rb'"clock": ?(\d+)')
 E = TypeVar("E")
 
 
@@ -58,7 +59,7 @@ def decoder_of(kinds: Any) -> "msgspec.json.Decoder[Record[Any]]":
 
 def clock(line: bytes) -> int:
     """Without decoding its event."""
-    return int(found[1]) if (found := re.search(rb'"clock": ?(\d+)', line)) else 0
+    return int(found[1]) if (found := _CLOCK.search(line)) else 0
 
 
 def whole_lines(data: bytes) -> list[bytes]:

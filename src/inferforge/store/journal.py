@@ -1,6 +1,7 @@
 """The Journal's git repository: where each Task's logs lie, and their commits."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,10 @@ from inferforge.records.blobs import Blobs
 from inferforge.records.files import locked, write_whole
 from inferforge.records.shelf import Shelf
 from inferforge.store.repository import Repository
+
+# These go before the user's own rules, which may well ignore `*.jsonl`. A hidden file is a draft of `write_whole`.
+_EXCLUDED = b"\n!*\n.*\n*~\n!.gitignore\n!.gitattributes\n"
+STALE = 5  # seconds, for which a person's own git may hold a lock here
 
 
 class Journal(Repository):
@@ -58,6 +63,22 @@ class Journal(Repository):
     def checkpoint(self, message: str) -> None:
         """Commit every log. They are already durable; the commit is for history and sharing."""
         with locked(self.lock) as lock:
+            self._exclude()
             self.git("add", "--all", hold=lock)
             if self.git("diff", "--cached", "--name-only"):
                 self.git("commit", "--quiet", "--no-gpg-sign", "--message", message, hold=lock)
+
+    def _exclude(self) -> None:
+        path = self.folder / ".git" / "info" / "exclude"
+        rules = path.read_bytes() if path.exists() else b""
+        if _EXCLUDED not in rules and (self.folder / ".git" / "HEAD").exists():
+            write_whole(path, rules + _EXCLUDED, durably=False)
+
+    def unlock(self) -> None:
+        """Remove the lock files of a git that was killed. The caller is the only one that may fetch."""
+        top = self.folder / ".git"
+        for path in (*top.glob("*.lock"), *top.glob("refs/**/*.lock")):
+            with locked(self.lock), suppress(FileNotFoundError):  # each git of ours holds that until it ends
+                made = path.stat().st_mtime
+                time.sleep(min(max(made + STALE - time.time(), 0), STALE))
+                path.unlink() if path.stat().st_mtime == made else None

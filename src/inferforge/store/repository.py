@@ -35,6 +35,8 @@ class Repository:
 
     def contents(self, names: Sequence[str]) -> list[bytes | None]:
         """Each `REVISION:PATH` or id, if it is a file."""
+        if not names:
+            return []
         out, at = os.fsencode(self.git("cat-file", "--batch", stdin="".join(f"{name}\n" for name in names))) + b"\n", 0
         found: list[bytes | None] = []
         for _ in names:

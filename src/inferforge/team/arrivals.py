@@ -5,6 +5,8 @@ git does not touch the checkout here: it would hold no lock of ours, and a reade
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +16,7 @@ from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
 from inferforge.records.log import clock, whole_lines
 from inferforge.store.journal import Journal
-from inferforge.store.store import Store
+from inferforge.store.store import Store, task_in
 
 if TYPE_CHECKING:
     from inferforge.team.overruled import Overruled
@@ -30,9 +32,21 @@ class Change(NamedTuple):
     entry: str  # for git's index
 
     @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def before(self) -> int:
+        """How many lines a log had."""
+        return (self.old or b"").count(b"\n")
+
+    @property
     def added(self) -> list[bytes]:
         """The lines at the end of a log."""
-        return whole_lines(self.new or b"")[(self.old or b"").count(b"\n") :]
+        return whole_lines(self.new or b"")[self.before :]
+
+
+Logs = dict[str, list[Change]]  # by their folder
 
 
 class Arrived(NamedTuple):
@@ -40,24 +54,39 @@ class Arrived(NamedTuple):
     lost: "list[Overruled]"
 
 
-def changes(journal: Journal, old: str | None, new: str) -> tuple[dict[str, list[Change]], list[Change]]:
-    """The logs that differ, by their folder; and the other files."""
+def _check(path: str, mode: str) -> None:
+    parts = path.lower().split("/")
+    if mode not in ("100644", "100755", "000000") or {"", ".", "..", ".git"} & {*parts} or parts[0] in _NOT_SHARED:
+        raise ForgeError(f"the Journal has {path}, which is no record.", "Remove it with git, and push that.")
+
+
+def changes(journal: Journal, old: str | None, new: str, *, files: bool = False) -> tuple[Logs, list[Change]]:
+    """The logs that differ; and, if asked for, the other `files`, without what they were before."""
     words = journal.git("diff-tree", "-r", "-z", "--no-renames", old or journal.git("mktree"), new).split("\0")
-    rows = [(about.split(), path) for about, path in zip(words[::2], words[1::2], strict=False)]
-    contents = iter(journal.contents([each for about, _ in rows for each in about[2:4]]))
+    rows = []
+    for about, path in zip(words[::2], words[1::2], strict=False):
+        _, mode, before, after, _ = about.split()
+        _check(path, mode)
+        if (is_log := path.endswith(".jsonl") and "/" in path) or files:
+            rows.append((path, is_log, before if is_log else "", after, f"{mode} {after}\t{path}\0"))
+    blobs = [blob for row in rows for blob in row[2:4] if blob.strip("0")]
+    contents = dict(zip(blobs, journal.contents(blobs), strict=True))
     logs, others = defaultdict[str, list[Change]](list), list[Change]()
-    for (_, mode, _, blob, _), path in rows:
-        parts = path.lower().split("/")
-        if mode not in ("100644", "100755", "000000") or {"", ".", "..", ".git"} & {*parts} or parts[0] in _NOT_SHARED:
-            raise ForgeError(f"the Journal has {path}, which is no record.", "Remove it with git, and push that.")
-        change = Change(path, next(contents), next(contents), f"{mode} {blob}\t{path}\0")
-        (logs[path.rpartition("/")[0]] if path.endswith(".jsonl") and parts[1:] else others).append(change)
-    return logs, others
+    for path, is_log, before, after, entry in rows:
+        change = Change(path, contents.get(before), contents.get(after), entry)
+        (logs[path.rpartition("/")[0]] if is_log else others).append(change)
+    return dict(logs), others
+
+
+def added(logs: Logs) -> dict[str, list[bytes]]:
+    return {place: [line for change in changed for line in change.added] for place, changed in logs.items()}
 
 
 def read_logs(folder: Path) -> dict[str, list[bytes]]:
-    names = os.listdir(folder) if folder.exists() else ()  # noqa: PTH208
-    return {name: whole_lines((folder / name).read_bytes()) for name in names if name.endswith(".jsonl")}
+    with suppress(FileNotFoundError):
+        names = [name for name in os.listdir(folder) if name.endswith(".jsonl")]  # noqa: PTH208
+        return {name: whole_lines((folder / name).read_bytes()) for name in names}
+    return {}
 
 
 def _put(path: Path, data: bytes | None) -> None:
@@ -65,63 +94,86 @@ def _put(path: Path, data: bytes | None) -> None:
     path.unlink(missing_ok=True) if data is None else write_whole(path, data, durably=False)
 
 
+def _is_made(folder: str, draft: str, arriving: list[Change]) -> bool:
+    """A new Task's folder appears whole or not at all, and so it needs no lock. A first sync makes thousands."""
+    if os.path.exists(folder) or any(change.new is None for change in arriving):  # noqa: PTH110
+        return False
+    os.mkdir(draft)  # noqa: PTH102
+    for change in arriving:
+        with open(f"{draft}/{change.name}", "wb") as file:  # noqa: PTH123
+            file.write(change.new or b"")
+    try:
+        os.rename(draft, folder)  # noqa: PTH104
+    except FileNotFoundError:
+        Path(folder).parent.mkdir(parents=True, exist_ok=True)
+        Path(draft).rename(folder)
+    return True
+
+
+def _clear(draft: Path) -> None:
+    """Of what a sync that died left there."""
+    if draft.exists():
+        for path in draft.iterdir():
+            path.unlink()
+        draft.rmdir()
+
+
+def _latest(lines: Iterable[bytes]) -> int:
+    return max(map(clock, lines), default=0)
+
+
 def _take_in(store: Store, place: str, arriving: list[Change], fresh: list[bytes]) -> "list[Overruled]":
+    """Put the `fresh` lines before any here that are unsent. The caller is the folder's only writer."""
     folder = store.journal.folder / place
-    if not (here := read_logs(folder)):  # a Task's folder appears whole or not at all
-        draft = store.sharing.folder / "new" / os.urandom(6).hex() if not folder.exists() else folder
-        for change in arriving:
-            _put(draft / Path(change.path).name, change.new)
-        if draft.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            draft.rename(folder)
-        return []
-    # History is one line, so a line here that is as late as the first of theirs is one that they have not seen.
-    first = min(map(clock, fresh), default=float("inf"))
-    new = {Path(change.path).name: change for change in arriving}
-    ours, landed = list[bytes](), {name: whole_lines(change.new or b"") for name, change in new.items()}
+    here = read_logs(folder)
+    landed = {change.name: whole_lines(change.new or b"") for change in arriving}
+    displaced = list[bytes]()  # ours, in a log that they have changed too
+    for change in arriving:
+        known = set(landed[change.name])
+        displaced += [line for line in here.pop(change.name, [])[change.before :] if line not in known]
+    # History is one line, so they have not seen a line of another log that is as late as their first.
+    first, unseen = min(map(clock, fresh), default=float("inf")), list[bytes]()
     for name, lines in here.items():
-        if name in new:
-            known = set(landed[name])
-            ours += [line for line in lines[(new[name].old or b"").count(b"\n") :] if line not in known]
-        else:
-            is_late = bool(lines) and clock(lines[-1]) >= first
-            landed[name] = [line for line in lines if clock(line) < first] if is_late else lines
-    is_displaced, ours = bool(ours), ours + [e for name in here.keys() - new for e in here[name][len(landed[name]) :]]
-    if is_displaced or (ours and min(map(clock, ours)) <= max(map(clock, fresh))):
+        landed[name] = lines if _latest(lines[-1:]) < first else [line for line in lines if clock(line) < first]
+        unseen += lines[len(landed[name]) :]
+    # One that is later than all of theirs was written after a sync that died had put them here.
+    if displaced or (unseen and min(map(clock, unseen)) <= _latest(fresh)):
         from inferforge.team.rewriting import rewrite
 
-        return rewrite(store, place, landed, fresh, ours)
-    for name, change in new.items():
-        _put(folder / name, change.new)
-    if not os.listdir(folder):  # noqa: PTH208
-        folder.rmdir()
+        return rewrite(store, place, landed, fresh, displaced + unseen)
+    for change in sorted(arriving, key=lambda each: _latest(landed[each.name][-1:])):  # so that the above holds
+        _put(folder / change.name, change.new)
+    if not any(change.new is not None for change in arriving):
+        with suppress(OSError):  # it has other files
+            folder.rmdir()
     return []
 
 
-def _has_a_twin(store: Store, logs: dict[str, list[Change]]) -> bool:
+def _has_a_twin(store: Store, logs: Logs) -> bool:
     """Whether somebody else writes under this clone's name, as after `cp -r` of a workspace."""
-    ending = f"/{store.clone}.jsonl"
-    for change in (each for changed in logs.values() for each in changed if each.path.endswith(ending)):
-        here = read_logs((path := store.journal.folder / change.path).parent).get(path.name, [])
-        if not {*change.added} <= {*here}:
+    own = f"{store.clone}.jsonl"
+    for place, change in ((place, each) for place, changed in logs.items() for each in changed if each.name == own):
+        if not {*change.added} <= {*read_logs(store.journal.folder / place).get(own, [])}:
             return True
     return False
 
 
-def merge(store: Store, theirs: str, progress: Progress) -> Arrived:
+def base_of(journal: Journal, theirs: str) -> str | None:
+    """The last commit that we have in common. A clone that has never synced has none."""
+    with suppress(GitError):
+        return journal.git("merge-base", "HEAD", theirs)
+    if journal.contents([f"{theirs}:.gitignore"]) != journal.contents(["HEAD:.gitignore"]):
+        hint = "Give team.journal an empty repository, or the team's."
+        raise ForgeError("the remote holds something that is not a Journal.", hint)
+    return None
+
+
+def merge(store: Store, base: str | None, theirs: str, progress: Progress) -> Arrived:
     """Have `theirs` in HEAD. If this is broken off, HEAD has not moved, and it is made again."""
-    journal, arrived = store.journal, Arrived({}, [])
+    journal, draft = store.journal, store.sharing.folder / "draft"
+    logs, others = changes(journal, base, theirs, files=True)
+    arrived = Arrived(added(logs), [])
     with locked(journal.lock) as lock:
-        try:
-            base = journal.git("merge-base", head := journal.head(), theirs)
-        except GitError:
-            base = None
-            if journal.contents([f"{theirs}:.gitignore"]) != journal.contents(["HEAD:.gitignore"]):
-                hint = "Give team.journal an empty repository, or the team's."
-                raise ForgeError("the remote holds something that is not a Journal.", hint) from None
-        if base == theirs:
-            return arrived
-        logs, others = changes(journal, base, theirs)
         if _has_a_twin(store, logs):
             store.rename_clone()
             progress.step("warning: this workspace is a copy of another, which keeps the Tasks that both of them had")
@@ -129,14 +181,15 @@ def merge(store: Store, theirs: str, progress: Progress) -> Arrived:
             _put(journal.folder / change.path, change.new)
             if change.path.startswith(f"{BRANCHES}/") and change.new:  # its repo's vault is now behind
                 write_whole(store.sharing.behind / change.path.split("/")[1], change.new)
+        _clear(draft)
         for place, arriving in logs.items():
-            arrived.lines[place] = fresh = [line for change in arriving for line in change.added]
-            with store.writing(place):
-                arrived.lost.extend(_take_in(store, place, arriving, fresh))
+            if not (task_in(place) and _is_made(f"{journal.folder}/{place}", str(draft), arriving)):
+                with store.writing(place):
+                    arrived.lost.extend(_take_in(store, place, arriving, arrived.lines[place]))
         entries = (change.entry for changed in (others, *logs.values()) for change in changed)
         journal.git("update-index", "-z", "--index-info", stdin="".join(entries), hold=lock)
-        if base != head:
-            parents = ("-p", theirs, "-p", head)
-            theirs = journal.git("commit-tree", "--no-gpg-sign", *parents, "-m", "Sync", journal.git("write-tree"))
+        if base != (head := journal.head()):
+            parents, tree = ("-p", theirs, "-p", head), journal.git("write-tree", hold=lock)
+            theirs = journal.git("commit-tree", "--no-gpg-sign", *parents, "-m", "Sync", tree)
         journal.git("update-ref", "HEAD", theirs, head, hold=lock)
     return arrived

@@ -5,7 +5,6 @@ before the records that name them. Each step is safe to repeat.
 """
 
 import os
-import random
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,16 +16,14 @@ from inferforge.records.files import locked, write_whole
 from inferforge.records.log import Damaged, whole_lines
 from inferforge.store.repository import PATIENCE
 from inferforge.store.sharing import Team
+from inferforge.store.store import task_in
 from inferforge.team import arrivals
-from inferforge.team.arrivals import BRANCHES, Change
+from inferforge.team.arrivals import BRANCHES, Arrived, Change
+from inferforge.team.remote import THEIRS, Remote
 from inferforge.workspace.root import Workspace
 
 if TYPE_CHECKING:
     from inferforge.team.overruled import Overruled
-
-THEIRS = "refs/remotes/team/main"
-MAX_RACES = 100  # lost in a row
-REFUSALS = 3  # of a push, with nobody else first
 
 
 class Synced(NamedTuple):
@@ -35,9 +32,15 @@ class Synced(NamedTuple):
     lost: "list[Overruled]"
 
 
-def _age(stamp: Path) -> float:
+def _read(note: Path) -> str:
     with suppress(FileNotFoundError):
-        if (age := time.time() - float(stamp.read_text())) >= 0:
+        return note.read_text(errors="replace")
+    return ""
+
+
+def _age(stamp: Path) -> float:
+    with suppress(ValueError):  # there is none, or a power cut has emptied it
+        if (age := time.time() - float(_read(stamp))) >= 0:
             return age
     return float("inf")
 
@@ -52,9 +55,10 @@ def exchange(workspace: Workspace, progress: Progress, *, patience: float = PATI
 
     Of many that ask at once, one syncs for all. Unless it `is_sure`, only what the harness wrote is looked for.
     """
-    sharing, asked = workspace.store.sharing, time.monotonic()
-    with locked(sharing.folder / "lock"):
-        if heard(workspace) < time.monotonic() - asked and not is_sure:
+    folder = workspace.store.sharing.folder
+    too_early = _read(folder / "begun")  # it may have looked before our records were there
+    with locked(folder / "lock"):
+        if too_early != _read(folder / "begun") == _read(folder / "synced") and not is_sure:
             return Synced(set(), set(), [])
         return _exchange(workspace, progress, patience, is_sure=is_sure)
 
@@ -70,56 +74,64 @@ def keep_up(workspace: Workspace, progress: Progress, patience: float = PATIENCE
 
 
 def _exchange(workspace: Workspace, progress: Progress, patience: float, *, is_sure: bool = False) -> Synced:
-    store, began, synced = workspace.store, repr(time.time()).encode(), Synced(set(), set(), [])
+    store, folder, synced = workspace.store, workspace.store.sharing.folder, Synced(set(), set(), [])
     if not (team := store.sharing.team):
         return synced
-    store.journal.patience, refused, last = patience, 0, None
+    write_whole(folder / "begun", began := repr(time.time()).encode(), durably=False)
+    store.journal.patience = patience
     store.sharing.unsent.touch() if is_sure else None
     try:
-        for race in range(MAX_RACES):
-            theirs = _receive(workspace, team, synced, progress)
-            head, unsent = _prepare(workspace, team, theirs)
-            if head == theirs:
+        store.journal.unlock()
+        _commit(workspace)  # now, as a push may lose to any that lands between our fetch and it
+        (remote := Remote(store.journal, team.journal, store.clone)).fetch()
+        while True:
+            _receive(workspace, remote.tip, synced, progress) if remote.tip else None
+            head, unsent = _prepare(workspace, team, remote.tip)
+            if head == remote.tip or remote.offer(head):
                 break
-            try:
-                store.journal.talk("push", team.journal, f"{head}:refs/heads/main")
-            except Offline:
-                if (refused := refused + 1 if theirs == last else 1) == REFUSALS:
-                    raise
-                last = theirs
-                time.sleep(random.uniform(0, 0.05 * min(race, 20)))
-            else:
-                store.journal.git("update-ref", THEIRS, head)
-                synced.sent.update(unsent)
-                break
-        else:
-            raise Offline("other clones keep changing the Journal first.", "Try again.")
     except ForgeError:
-        write_whole(store.sharing.folder / "failed", repr(time.time()).encode(), durably=False)
+        write_whole(folder / "failed", repr(time.time()).encode(), durably=False)
         raise
-    write_whole(store.sharing.folder / "synced", began, durably=False)
-    (store.sharing.folder / "failed").unlink(missing_ok=True)
-    if random.random() < 0.02:  # a clone that only reads makes no commit, at which git would tidy up
-        store.journal.git("gc", "--auto", "--quiet")
+    synced.sent.update(unsent)
+    write_whole(folder / "synced", began, durably=False)
+    (folder / "failed").unlink(missing_ok=True)
+    if synced.received and head.startswith("0"):  # now and then: only at a commit does git tidy up by itself
+        with suppress(ForgeError):
+            store.journal.git("gc", "--auto", "--quiet")
     return synced
 
 
-def _receive(workspace: Workspace, team: Team, synced: Synced, progress: Progress) -> str | None:
-    store, journal = workspace.store, workspace.store.journal
-    journal.talk("fetch", team.journal, f"+refs/heads/main*:{THEIRS}*")  # a pattern, as there may be none yet
-    if not (theirs := journal.tip(THEIRS)) or theirs == journal.head():
-        return theirs or None
-    arrived = arrivals.merge(store, theirs, progress)
+def _receive(workspace: Workspace, theirs: str, synced: Synced, progress: Progress) -> None:
+    """The note outlives a sync that dies before all that follows from the news is settled."""
+    store, note = workspace.store, workspace.store.sharing.folder / "arriving"
+    unsettled, arrived = _read(note), Arrived({}, [])
+    if theirs != store.journal.head() and (base := arrivals.base_of(store.journal, theirs)) != theirs:
+        if not unsettled:
+            write_whole(note, f"{time.time()} {base or ''}".encode(), durably=False)
+        arrived = arrivals.merge(store, base, theirs, progress)
+    if unsettled:
+        arrived = _since(workspace, unsettled, theirs)
     synced.received.update(arrived.lines)
     if arrived.lines and (head := _commit(workspace)) != theirs:
-        from inferforge.team.fallout import Fallout
+        unsent = arrivals.changes(store.journal, theirs, head)[0]
+        if unsent or arrived.lost:
+            from inferforge.team.fallout import Fallout
 
-        synced.lost.extend(Fallout(workspace, theirs, arrivals.changes(journal, theirs, head)[0]).settle(arrived))
+            synced.lost.extend(Fallout(workspace, theirs, unsent).settle(arrived))
     for service in (place.partition("/")[2] for place in arrived.lines if place.startswith("services/")):
         from inferforge.production import revisions
 
         revisions.write_points(workspace, service)
-    return theirs
+    note.unlink(missing_ok=True)
+
+
+def _since(workspace: Workspace, note: str, theirs: str) -> Arrived:
+    from inferforge.team import overruled
+
+    store, (began, _, base) = workspace.store, note.partition(" ")
+    records = (each for each in overruled.book(store).records() if each.at.timestamp() >= float(began))
+    lost = [each.event for each in records if each.event.clone == store.clone]
+    return Arrived(arrivals.added(arrivals.changes(store.journal, base or None, theirs)[0]), lost)
 
 
 def _commit(workspace: Workspace) -> str:
@@ -151,14 +163,20 @@ def _prepare(workspace: Workspace, team: Team, theirs: str | None) -> tuple[str,
 
 
 def _mend(workspace: Workspace, change: Change) -> bool:
-    """Only new lines go to the team. A log that has lost its end here, as in a power cut, gets it back."""
+    """Only whole writes, of new lines, go to the team. Returns whether the log must be committed again.
+
+    One that has lost its end here, as in a power cut, gets it back.
+    """
     old, new, store = whole_lines(change.old or b""), whole_lines(change.new or b""), workspace.store
-    if new[: len(old)] == old:
+    if (is_longer := new[: len(old)] == old) and (change.new or b"\n").endswith(b"\n"):
         return False
-    with store.writing(change.path.rpartition("/")[0]):
+    with store.writing(place := change.path.rpartition("/")[0]):
         path = store.journal.folder / change.path
         now = whole_lines(path.read_bytes()) if path.exists() else []
+        if is_longer:  # git met a writer in mid-line, who may have finished since
+            return now != new
         if old[: len(now)] == now:
+            store.mark(task_id) if (task_id := task_in(place)) else None
             write_whole(path, change.old or b"")
         elif now[: len(old)] != old:
             hint = (
