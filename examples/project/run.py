@@ -50,6 +50,12 @@ def pass_gates(root, waiting):
         iforge(root, *words)
 
 
+def carry_out(root, *options):
+    iforge(root, "graph", "plan", GOAL, "--repo", "engine", codes=(0, 5))
+    while waiting := json.loads(iforge(root, "graph", "run", *options, "--json", codes=(0, 5)))["needs_you"]:
+        pass_gates(root, waiting)
+
+
 def main():
     root = Path(sys.argv[1] if sys.argv[1:] else tempfile.mkdtemp(prefix="iforge-project-")).resolve()
     if root.exists() and any(root.iterdir()):
@@ -57,9 +63,7 @@ def main():
     print(NOTICE)
     with production.serving(root / "live") as port:
         set_up(root, port)
-        iforge(root, "graph", "plan", GOAL, "--repo", "engine", codes=(0, 5))
-        while waiting := json.loads(iforge(root, "graph", "run", "--json", codes=(0, 5)))["needs_you"]:
-            pass_gates(root, waiting)
+        carry_out(root)
     iforge(root, "graph", "show")
     print(f"\n{NOTICE}\nIts records are in {root}. Ask there: iforge graph why ID")
 

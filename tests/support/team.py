@@ -19,6 +19,7 @@ class Team:
         self.folder, self.clones = folder, []
         self.remote, self.blobs = folder / "journal.git", folder / "blobs"
         subprocess.run(["git", "init", "--quiet", "--bare", self.remote], check=True)
+        subprocess.run(["git", "-C", self.remote, "config", "core.logAllRefUpdates", "true"], check=True)
         self.settings = {"journal": str(self.remote), "blobs": str(self.blobs), "every": "0.5s"}
 
     def clone(self, name, config="", like=None, *, sync=True):

@@ -14,7 +14,7 @@ from pathlib import Path
 service, percent, point, commit = sys.argv[1:]
 settings = dict(re.findall(r"\b([A-Z][A-Z_]+): ['\"]?([\w-]+)", Path(point).read_text()))
 with tempfile.TemporaryDirectory() as code:
-    archive = subprocess.check_output(["git", "-C", "stack/engine", "archive", commit])
+    archive = subprocess.check_output(["git", "--git-dir=journal/code/engine.git", "archive", commit])
     subprocess.run(["tar", "-x"], cwd=code, input=archive, check=True)
     cost = subprocess.check_output([sys.executable, "cost.py"], cwd=code, env=os.environ | settings)
 Path("live").mkdir(exist_ok=True)

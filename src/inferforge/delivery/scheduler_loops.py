@@ -35,6 +35,11 @@ def launch(
     return LocalLauncher(workspace.own_runs).start(f"{name}-{os.urandom(4).hex()}", spec)
 
 
+def attach(workspace: Workspace, name: str) -> Run:
+    """Become a driver of one that was launched."""
+    return LocalLauncher(workspace.own_runs).start(name, Spec(argv=[], cwd=""))
+
+
 def loops_of(workspace: Workspace, task_id: str) -> list[Run]:
     """The Task's detached drivers, ended or not."""
     return LocalLauncher(workspace.own_runs).runs(f"loop-{task_id}")
@@ -46,6 +51,19 @@ class Turn(msgspec.Struct, frozen=True):
     job: Job
     clock: int
     usd: float
+
+    @classmethod
+    def of(cls, task: Task, job: Job) -> "Turn":
+        return cls(job, task.clock, task.spent["usd"])
+
+    @property
+    def label(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @property
+    def ceiling(self) -> float | None:
+        """What the Task may have spent in all, at its end."""
+        return None if self.job.usd is None else self.usd + self.job.usd
 
 
 class Loop(NamedTuple):
@@ -116,8 +134,8 @@ class Loops:
     def start(self, task: Task, job: Job, agent: str | None) -> bool:
         """False if it has just been given another loop, as `approve` gives a Release."""
         words = ["graph", "run", task.id, "--turn", *(["--agent", agent] if agent else [])]
-        words += [] if job.usd is None else ["--usd", repr(job.usd)]
-        labels = {"tasks": task.id, "turn": msgspec.json.encode(Turn(job, task.clock, task.spent["usd"])).decode()}
+        words += [] if (turn := Turn.of(task, job)).ceiling is None else ["--usd", repr(turn.ceiling)]
+        labels = {"tasks": task.id, "turn": turn.label}
         with locked(self._workspace.store.lock("drivers") / task.id):
             self._discover()
             if any(loop.task == task.id for loop in self.live.values()):
@@ -135,7 +153,7 @@ class Loops:
                 pass
         except BlockingIOError:
             return False
-        self._mine[loop.name] = LocalLauncher(self._workspace.own_runs).start(loop.name, Spec(argv=[], cwd=""))
+        self._mine[loop.name] = attach(self._workspace, loop.name)
         return True
 
     def drop(self, loop: Loop) -> None:

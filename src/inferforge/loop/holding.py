@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
 from inferforge.loop.driver import driving, save
 from inferforge.progress import Progress
-from inferforge.tasks.events import AnyEvent, Shifted, Taken, Worked
+from inferforge.tasks.events import AnyEvent, Kept, Launched, Proposed, Shifted, Snapshotted, Taken, Worked
 from inferforge.tasks.holding import elsewhere
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.rollout import BACK
-from inferforge.tasks.state import UNFINISHED, Task
+from inferforge.tasks.state import UNFINISHED, UNKNOWN, Task
 from inferforge.team import exchange, folder
 from inferforge.workspace.root import Workspace
 
 LOST = "its host was lost"
+BRIEFLY = 20  # seconds that a canary waits for a sync
 
 
 def take(workspace: Workspace, task_id: str, progress: Progress, *, off: str | None, is_worker: bool = False) -> Task:
@@ -29,13 +31,13 @@ def take(workspace: Workspace, task_id: str, progress: Progress, *, off: str | N
     store = workspace.store
     if not store.sharing.team:
         return store.load(task_id)
-    exchange.land(workspace, progress, must=is_worker and store.load(task_id).held_by != store.clone)
+    task = store.load(task_id)
+    _land(workspace, task, progress, must=is_worker and task.held_by != store.clone)
     task = store.load(task_id)
     if is_moving := store.is_elsewhere(task):
         if task.held_by != off:
             raise elsewhere(task)
         _move_in(workspace, task, progress)
-    nothing = store.journal.blobs.put(b"")
 
     def decide(now: Task) -> Iterator[AnyEvent]:
         if (now.held_by, now.kept) != (task.held_by, task.kept):
@@ -43,35 +45,72 @@ def take(workspace: Workspace, task_id: str, progress: Progress, *, off: str | N
         if is_moving or not now.holder or now.holder.is_worker < is_worker:
             yield replace(store.taking(now), is_worker=is_worker)
         if is_moving and now.launched:
-            yield Worked(now.launched, 0, nothing, fault="interrupted", text=LOST)
+            yield _lost(workspace, now, now.launched)
         if is_moving and now.rollout.run:
             yield Shifted(f"{LOST} while the command ran")
 
     if store.update(task_id, HARNESS, decide).clock != task.clock:
         exchange.land(workspace, progress, must=is_worker)
-    store.check_ours(task := store.load(task_id))
-    return task
+    return _still_ours(workspace, task)
+
+
+def _lost(workspace: Workspace, task: Task, launch: Launched) -> Worked:
+    """Nobody knows which model it had. That matters to a review only if some of its work has landed (G8)."""
+    store = workspace.store
+    since = takewhile(lambda record: record.event != launch, reversed(store.records(task.id)))
+    models = (UNKNOWN,) * any(isinstance(record.event, Snapshotted | Proposed | Kept) for record in since)
+    return Worked(launch, 0, store.journal.blobs.put(b""), models=models, fault="interrupted", text=LOST, is_lost=True)
 
 
 def publish(workspace: Workspace, task: Task, progress: Progress) -> Task:
     """Tell the team of the last step, and raise if another clone has the Task by now.
 
-    A worker's agent starts only once its launch has landed, and so does anyone's step forward in production.
-    Watching a canary and rolling it back wait for nobody.
+    Anyone's step forward in production starts only once its record has landed. A rollback waits for nobody.
     """
-    is_worker, rollout = bool(task.holder and task.holder.is_worker), task.rollout
+    if not workspace.store.sharing.team:
+        return task
     if task.launched:
-        must = is_worker and not (workspace.agent_runs(task.id) / task.launched.run).exists()
-    elif rollout.run:
-        must = rollout.percent != BACK and not (workspace.exec_runs(task.id) / rollout.run).exists()
-    else:
-        must = is_worker and task.state != "running"
-    block = task.block
-    is_fresh = not task.blocks or (block and not (block.runs or block.verdicts or task.launched or task.is_rollout))
-    if must or not (is_fresh and task.state in ("open", "running")):  # a block that was just opened is no loss
-        exchange.land(workspace, progress, must=must)
+        return clear(workspace, task, task.launched, progress)
+    rollout, block = task.rollout, task.block
+    must = bool(rollout.run and rollout.percent != BACK and not (workspace.exec_runs(task.id) / rollout.run).exists())
+    is_fresh = not task.blocks or (block and not (block.runs or block.verdicts or task.is_rollout))
+    is_leading_back = rollout.next_percent == BACK and task.state == "running"  # the command's own record comes next
+    if not (is_leading_back or (is_fresh and task.state in ("open", "running"))):  # a block just opened is no loss
+        _land(workspace, task, progress, must=must)
+    return _still_ours(workspace, task)
+
+
+def clear(workspace: Workspace, task: Task, launch: Launched, progress: Progress) -> Task:
+    """A worker starts an agent only once all before it has landed, and the Task is still its own."""
+    is_new = not (workspace.agent_runs(task.id) / launch.run).exists()
+    _land(workspace, task, progress, must=bool(is_new and task.holder and task.holder.is_worker))
+    return _still_ours(workspace, task)
+
+
+def _still_ours(workspace: Workspace, task: Task) -> Task:
     workspace.store.check_ours(task := workspace.store.load(task.id))
     return task
+
+
+def _land(workspace: Workspace, task: Task, progress: Progress, *, must: bool) -> None:
+    if must or not (task.rollout.course and task.state in UNFINISHED):
+        exchange.land(workspace, progress, must=must)
+    elif not is_heard(workspace):
+        progress.step("kept here for now: the team's remote is away")
+
+
+def is_heard(workspace: Workspace) -> bool:
+    """Whether a sync goes through now. One that hangs is left behind, as production cannot wait for it."""
+    landed = threading.Event()
+
+    def sync() -> None:
+        with suppress(ForgeError, OSError):
+            exchange.exchange(Workspace(workspace.root), Progress())
+            landed.set()
+
+    (syncing := threading.Thread(target=sync, daemon=True)).start()
+    syncing.join(BRIEFLY)
+    return landed.is_set()
 
 
 def _move_in(workspace: Workspace, task: Task, progress: Progress) -> None:
@@ -79,7 +118,7 @@ def _move_in(workspace: Workspace, task: Task, progress: Progress) -> None:
 
     for run in (run for each in workspace.run_folders(task.id) for run in LocalLauncher(each).runs()):
         run.stop()  # from an earlier time here
-    for name, commit in task.commits.items():
+    for name, commit in (task.commits | (task.rollout.course.commits if task.rollout.course else {})).items():
         workspace.repos.catch_up(name)
         workspace.repos.vault(name).tree(commit)
     if aside := folder.set_aside(workspace, task.id):
@@ -95,7 +134,7 @@ def note_node(workspace: Workspace, task: Task, node: str, progress: Progress) -
     task = store.update(task.id, HARNESS, lambda now: [replace(store.taking(now), node=node)])
     if node:
         exchange.exchange(workspace, progress)
-        store.check_ours(task := store.load(task.id))
+        task = _still_ours(workspace, task)
     return task
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from inferforge.agents.base import Job
 from inferforge.errors import ForgeError, Waiting
 from inferforge.launch.base import Spec
-from inferforge.loop import brief, purse
+from inferforge.loop import brief, holding, purse
 from inferforge.loop.driver import next_step
 from inferforge.loop.executor import Executor, named
 from inferforge.loop.outfit import outfit
@@ -49,9 +49,10 @@ def reviewed(workspace: Workspace, task: Task, verdict: Verdict, progress: Progr
         if reviews.outcome(task, subject) is None and all(run.fault == "interrupted" for run in tried):
             purse.check(task)
             sandbox = Fence(workspace, task).kind
-            launch = Launched(
-                f"{run_id}-{len(tried)}", executor.name, executor.spec.runtime, None, model, sandbox, True
-            )
+            # It has no record until it ends, so in a team the clone's name keeps it apart from a lost host's.
+            name = "-".join(filter(None, [run_id, str(len(tried)), task.held_by]))
+            launch = Launched(name, executor.name, executor.spec.runtime, None, model, sandbox, True)
+            task = holding.clear(workspace, task, launch, progress)
             task = _ask_model(workspace, task, verdict, executor, launch, progress)
             if task.state != "running":
                 raise Waiting(f"Task {task.id} is now {task.state}: {task.reason}", next_step(task), rule="T7")

@@ -13,6 +13,7 @@ from inferforge.launch.base import Ending, Run, Spec, nap
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.driver import Follower, Watching
 from inferforge.loop.exposure import under_way, unwatched
+from inferforge.loop.holding import is_heard
 from inferforge.production import course as courses
 from inferforge.production import holding, revisions
 from inferforge.production.course import Proposal
@@ -61,6 +62,8 @@ def step(workspace: Workspace, task: Task, progress: Progress) -> Task:
         if rollout.next_percent is not None:
             return workspace.store.update(task.id, HARNESS, _next_command)
         return _watch(workspace, task, course, progress)
+    except Elsewhere:
+        raise
     except BaseException:
         progress.step(f"warning: {unwatched(task)}")
         raise
@@ -97,6 +100,8 @@ def _begin(workspace: Workspace, task: Task, progress: Progress) -> Task:
                 events.Requested(wanted.subject, wanted.text), Moved("waiting", again + wanted.text, "approval")
             )
         course = wanted.course
+        for name in course.commits:  # its commands find them in the vault, and another clone may have made them
+            workspace.repos.catch_up(name)
         before = holding.survey(course, Watching(workspace, task.id, progress)) if course.watch else Before()
         with locked(store.lock("services") / course.service):
             if propose(workspace, task).subject != wanted.subject:
@@ -179,6 +184,9 @@ def _watch(workspace: Workspace, task: Task, course: Course, progress: Progress)
     try:
         watched = holding.hold(course, task.rollout.before, percent, _Listening(workspace, task.id, progress))
     except _Recalled:
+        return workspace.store.load(task.id)
+    if not watched.fault and percent < 100 and workspace.store.sharing.team and not is_heard(workspace):
+        progress.step(f"{course.service} stays watched at {percent:g}%, as the next step needs the team's remote")
         return workspace.store.load(task.id)
     if watched.fault:
         watched = events.Watched(watched.readings, watched.seconds, f"at {percent:g}%, {watched.fault}")

@@ -21,6 +21,7 @@ from inferforge.ops.rollout import follow, set_going
 from inferforge.tasks.holding import Elsewhere
 from inferforge.tasks.life import goal_met
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
+from inferforge.team.exchange import land
 
 NOTIFY_SECONDS = 30
 Tell = Callable[[Caller, Task, str], None]
@@ -65,7 +66,7 @@ def _executor(caller: Caller, task: Task, agent: str | None) -> Executor | None:
 def take_turn(
     caller: Caller, task_id: str, agent: str | None, usd: float | None, off: str | None = None, *, tells: bool = False
 ) -> Task:
-    """Advance one Task of a `graph run`, until it stops or its agents have spent `usd`.
+    """Advance one Task of a `graph run`, until it stops or has spent `usd` in all.
 
     That run does the notifying; but a Release that has touched production may outlive it.
     A worker gives `off`: the clone whose host is lost, or else "".
@@ -75,8 +76,12 @@ def take_turn(
         if task.rollout.course or tells:
             _notify(caller, task, reason)
 
-    with driving(caller.workspace, task_id), purse.holding(caller.store.load(task_id), usd), suppress(purse.Empty):
-        _drive(caller, task_id, agent, tell, off)
+    with driving(caller.workspace, task_id):
+        task = caller.store.load(task_id)
+        with purse.holding(task, usd and usd - task.spent["usd"]), suppress(purse.Empty):
+            _drive(caller, task_id, agent, tell, off)
+    if off is not None:  # the workflow goes by what has landed
+        land(caller.workspace, caller.progress, must=True)
     return caller.store.load(task_id)
 
 
@@ -89,7 +94,7 @@ def _drive(caller: Caller, task_id: str, agent: str | None, tell: Tell, off: str
 
 def _steps(caller: Caller, first: Task, executor: Executor | None, tell: Tell) -> Task:
     task_id, task = first.id, first
-    if caller.store.sharing.team and (task.launched or task.rollout.run):  # a dead driver may not have told of it
+    if task.launched or task.rollout.run:  # a dead driver may not have told of it
         task = holding.publish(caller.workspace, task, caller.progress)
     while True:
         is_paid_for = task.launched or goal_met(task) or (task.block and is_worked(task, task.block))
@@ -104,8 +109,7 @@ def _steps(caller: Caller, first: Task, executor: Executor | None, tell: Tell) -
             if task.state in ("open", "running"):
                 tell(caller, task, f"its loop stopped: {error}")
                 raise
-        if caller.store.sharing.team:
-            task = holding.publish(caller.workspace, task, caller.progress)
+        task = holding.publish(caller.workspace, task, caller.progress)
         if task.waits_for == "model":
             task = _outwait(caller, task_id, "waiting", until=task.until)
         if task.state != "running" and task.waits_for != "model":

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from inferforge.delivery.schedule import Job
 from inferforge.delivery.scheduler_loops import Loop, Turn
@@ -28,6 +29,10 @@ async def outcome_of(server: Server, name: str) -> Outcome:
         outcome: Outcome = await outlast(handle.result)
     except WorkflowFailureError:  # it was cancelled, or terminated
         return Outcome(None, stopped=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return Outcome(1, "Temporal has lost the workflow. No work is lost: run the command again.")
     return outcome
 
 
@@ -42,6 +47,7 @@ class WorkerLoops:
         for name, memo in server.call(outlast(partial(server.running, "TaskLoop"))):
             if memo.get("by") == by and "turn" in memo:
                 self._watch(name, memo)
+        land(workspace, progress, must=True)  # after that, so as to have the records of each turn that is not listed
 
     def _watch(self, name: str, memo: dict[str, Any]) -> None:
         turn = msgspec.json.decode(memo["turn"], type=Turn) if "turn" in memo else None
@@ -71,8 +77,8 @@ class WorkerLoops:
         if self._workspace.store.sharing.has_written:  # it may be Rework, which no worker knows of yet
             self._workspace.store.sharing.has_written = False
             land(self._workspace, self._progress, must=True)
-        memo = {"by": self._by, "turn": msgspec.json.encode(Turn(job, task.clock, task.spent["usd"])).decode()}
-        order = Order(task.id, server.lost_after, agent, job.usd, is_turn=True)
+        memo = {"by": self._by, "turn": (turn := Turn.of(task, job)).label}
+        order = Order(task.id, server.lost_after, agent, turn.ceiling, is_turn=True)
 
         async def start_or_join() -> dict[str, Any]:
             try:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from inferforge.delivery import readiness
@@ -14,6 +15,8 @@ from inferforge.workers.server import PATIENCE, Server, if_there
 from inferforge.workers.workflows import TaskLoop
 from inferforge.workspace.root import Workspace
 
+_STOPPED = (WorkflowExecutionStatus.CANCELED, WorkflowExecutionStatus.TERMINATED)
+
 
 class Waker:
     def __init__(self, workspace: Workspace, server: Server, progress: Progress) -> None:
@@ -25,6 +28,14 @@ class Waker:
     def note(self, task: Task) -> None:
         """A workflow is about to sleep on this state, which may have come and gone between two of our looks."""
         self._noted.append((task.id, row_of(task).updated))
+
+    async def was_stopped(self, task_id: str) -> bool:
+        """Whether the server says that somebody has stopped the Task's workflow."""
+        handle = self._server.client.get_workflow_handle(self._server.loop_id(task_id))
+        try:
+            return (await handle.describe(rpc_timeout=PATIENCE)).status in _STOPPED
+        except RPCError:
+            return False
 
     def _news(self) -> set[str]:
         store, before = self._workspace.store, list(self._idle.items())
@@ -53,7 +64,9 @@ class Waker:
                     await if_there(handle.signal(TaskLoop.wake, rpc_timeout=PATIENCE))
                     due.remove(task_id)
                 told = ""
-            except (ForgeError, RPCError, OSError) as error:
+            except RPCError:  # the worker tells of the server's outages
+                pass
+            except (ForgeError, OSError) as error:
                 if told != (told := str(error)):
-                    self._progress.step(f"warning: {'Temporal: ' * isinstance(error, RPCError)}{error}")
+                    self._progress.step(f"warning: {error}")
             await asyncio.sleep(every)
