@@ -103,7 +103,8 @@ def test_an_agent_goes_on_there_is_steered_from_here_and_its_task_comes_home(fle
 def test_in_a_team_only_its_sender_steers_it_and_a_take_over_stops_it(fleet, coding, team):
     host = fleet.add("box", 0)
     coding.agent(f"echo 7 > engine/speed; echo half > report.md; {ASKS}", 'touch "$NOTES/busy"; sleep 600')
-    coding("run", earlier := coding.code_task(), "--detach", "--on", "box")
+    coding.write("t.yaml", "{title: T, type: custom, goal: G, verification: {a: {kind: command, run: 'false'}}}")
+    coding("run", earlier := coding.json("task", "new", "t.yaml")[0]["id"], "--detach", "--on", "box")
     settle(coding, team)
     assert f"Bring it home: iforge stop {earlier}" in coding("sync", code=1)
     coding("stop", earlier)

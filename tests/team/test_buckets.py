@@ -41,7 +41,7 @@ class Bucket:
 
 @pytest.fixture
 def bucket(workspace, team, tmp_path):
-    """With no keys in its variables, obstore would ask the cloud's metadata address for some, so they are always set."""
+    """Keys are always set: with none, obstore would ask the cloud's metadata address."""
     made = Bucket(tmp_path / "s3")
     workspace.env = {k: v for k, v in workspace.env.items() if not (k[:4] == "AWS_" or k.upper().endswith("_PROXY"))}
     workspace.env |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ALLOW_HTTP": "true"}

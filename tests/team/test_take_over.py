@@ -23,6 +23,7 @@ def aside(forge, name):
 def test_work_by_hand_changes_hands_and_comes_back_and_no_stale_edit_counts(coding, team):
     task_id = coding.code_task()
     mine = folder_of(coding, task_id)
+    coding("exec", task_id, "true")  # so that a block is open, and a command needs no record to begin
     write(mine, {"engine/speed": "2\n", "engine/new": "Uncommitted", "notes/plan.md": "Half", "try.sh": "true"})
     (mine / "try.sh").chmod(0o755)
     (mine / "dump").write_bytes(b"\xff" + KEY.encode())
@@ -79,8 +80,6 @@ def test_a_take_over_in_mid_block_stops_the_first_agent_and_goes_on_from_the_las
         bob("sync", task_id, "--take-over")
         assert "is with bob@" in first.communicate()[1] and first.returncode == 1
     until(lambda: not coding.processes("sleep"))
-    assert "not known which model wrote it" in bob("run", task_id, code=5)  # as the lost run never said
-    bob("approve", task_id)
     (task,) = bob.json("run", task_id)
     assert task["state"] == "verified" and (coding.notes / "found").read_text() == "7\nHalf\n"
     assert [run.get("fault") for run in task["blocks"][1]["runs"]] == ["interrupted", None]
