@@ -14,6 +14,7 @@ pytest_plugins = [
     "support.sshd",
     "support.stack",
     "support.team",
+    "support.hosted",
 ]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -75,7 +75,8 @@ def run(
         is_new = detach and graph_run.run_detached(person, wish)
         found = None if detach else graph_run.run(person, wish, wait=wait)
     if found is not None:
-        return Result(found, lambda: _lines(found, wish, temporal=temporal), found.code)
+        flags = ["--all"] * everyones + ["--temporal"] * temporal
+        return Result(found, lambda: _lines(found, wish, flags), found.code)
     place = "on Temporal" if temporal else "in the background"
     lines = [
         f"{'Running' if is_new else 'It was already running'} {place}. Limits: {wish.limits.line}",
@@ -85,17 +86,26 @@ def run(
     return Result({"started": is_new, "limits": wish.limits}, lambda: lines)
 
 
-def one_turn(take: Callable[[], Task]) -> Result:
-    """One Task's process. The one line that it prints is what its `graph run` reports if it fails."""
+def one_line_of(work: Callable[[], str]) -> Result:
+    """For a process whose last line is read by the one that started it, be that a result or an error."""
     try:
-        task, code = take(), 0
-        line = f"Task {task.id} is {task.state}{': ' * bool(task.reason)}{task.reason}"
+        line, code = work(), 0
     except ForgeError as error:
         line, code = str(error), error.exit_code
     return Result(line, lambda: [one_line(line, 2000)], code)
 
 
-def _lines(found: Summary, wish: Wish, *, temporal: bool) -> Iterator[str]:
+def one_turn(take: Callable[[], Task]) -> Result:
+    """One Task's process. The line that it prints is what its `graph run` reports if it fails."""
+
+    def line() -> str:
+        task = take()
+        return f"Task {task.id} is {task.state}{': ' * bool(task.reason)}{task.reason}"
+
+    return one_line_of(line)
+
+
+def _lines(found: Summary, wish: Wish, flags: list[str]) -> Iterator[str]:
     for group, title in _TITLES.items():
         if items := list(map(msgspec.structs.asdict, getattr(found, group))):
             yield from (style(title, "bold"), *task_rows(items[:SHOWN], steps=True))
@@ -103,5 +113,5 @@ def _lines(found: Summary, wish: Wish, *, temporal: bool) -> Iterator[str]:
             yield ""
     yield f"{found.line.capitalize()}. Agents spent ${found.usd:,.2f}."
     if found.unpaid:
-        again = clean(shlex.join(["iforge", *graph_run.words(wish), *["--temporal"] * temporal]))
+        again = clean(shlex.join(["iforge", *graph_run.words(wish), *flags]))
         yield f"No work is lost. To go on, with as much money again: {style(again, 'command')}"

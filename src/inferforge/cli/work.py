@@ -1,6 +1,6 @@
 """`iforge run`, `verify`, `block`, `approve` and `deny`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from inferforge.cli.terminal import clean, progress, style
 from inferforge.cli.verdicts import plan_lines, verdict_lines
 from inferforge.errors import ForgeError
 from inferforge.ops import decisions, steer, views
+from inferforge.ops.caller import Caller
 from inferforge.tasks.contract import Difficulty, Load, SubTarget
 from inferforge.tasks.events import BlockResult
 from inferforge.tasks.state import UNFINISHED, Task
@@ -46,32 +47,40 @@ def run(
 
     Exits 0 if all are verified, 1 if one is rejected, 3 if one is handed off, and 5 if one waits for you.
     """
-    from inferforge.ops import running
-
     if node is not None and (temporal or not detach):
         raise click.UsageError("--on goes with --detach, and not with --temporal.")
     person = caller()
     found = {task.id: task for task in (views.show(person, task_id) for task_id in ids)}
     tasks = sorted(found.values(), key=lambda task: task.created)  # a Task is younger than those that it imports
-    go = partial(running.run, person, agent=agent, wait=wait, here=here)
     if temporal:
         from inferforge.ops import workers
 
-        workers.submit(person, [task.id for task in tasks], agent)
-        go = partial(workers.follow, person, wait=wait)
-    if detach:
-        if node is None and not temporal:
-            running.run_detached(person, tasks, agent)
-        elif node is not None:
-            from inferforge.ops import away
+        tasks = workers.submit(person, [task.id for task in tasks], agent)
+        if detach:
+            return _left(person, tasks, "on Temporal", "iforge status")
+        return _one_by_one(person, tasks, partial(workers.follow, person, agent=agent, wait=wait))
+    from inferforge.ops import running
 
-            tasks = [away.send(person, task.id, node, agent) for task in tasks]
-        follow = style("iforge status" if temporal else f"iforge logs --follow {tasks[0].id}", "command")
-        place = "on Temporal" if temporal else f"on {clean(node)}" if node else "in the background"
-        line = f"Running {place}. Watch: {follow}"
-        briefs = [views.located(person, views.brief(task)) for task in tasks]
-        is_idle = all(task.state not in UNFINISHED for task in tasks)
-        return Result(briefs, lambda: task_rows(briefs, steps=True) if is_idle else [line])
+    if not detach:
+        return _one_by_one(person, tasks, partial(running.run, person, agent=agent, wait=wait, here=here))
+    if node is None:
+        running.run_detached(person, tasks, agent)
+    else:
+        from inferforge.ops import away
+
+        tasks = [away.send(person, task.id, node, agent) for task in tasks]
+    place = f"on {clean(node)}" if node else "in the background"
+    return _left(person, tasks, place, f"iforge logs --follow {tasks[0].id}")
+
+
+def _left(person: Caller, tasks: list[Task], place: str, watch: str) -> Result:
+    briefs = [views.located(person, views.brief(task)) for task in tasks]
+    if all(task.state not in UNFINISHED for task in tasks):
+        return Result(briefs, lambda: task_rows(briefs, steps=True))
+    return Result(briefs, lambda: [f"Running {place}. Watch: {style(watch, 'command')}"])
+
+
+def _one_by_one(person: Caller, tasks: list[Task], go: Callable[[str], Task]) -> Result:
     codes = []
     for task in tasks:
         try:

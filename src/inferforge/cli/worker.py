@@ -1,12 +1,16 @@
 """`iforge worker`."""
 
+import os
+
 import click
 import msgspec
 
+from inferforge.cli import INTERRUPTED
 from inferforge.cli.common import COUNT, Result, caller, command
-from inferforge.cli.terminal import one_line
-from inferforge.errors import ForgeError
-from inferforge.points.units import seconds
+from inferforge.cli.graph_run import one_line_of, one_turn
+from inferforge.cli.terminal import progress
+from inferforge.loop.driver import PATIENCE
+from inferforge.ops.running import take_turn
 
 
 @command()
@@ -18,23 +22,17 @@ def worker(slots: int, collect: str | None, turn: str | None, coordinate: str | 
     """Run the team's Tasks in this clone, as Temporal hands them out, until it is interrupted."""
     if turn:
         return _turn(turn)
-    from inferforge.ops import workers
+    from inferforge.ops import hosting
 
     if coordinate:
-        try:
-            line, code = msgspec.json.encode(workers.coordinate(caller(), coordinate)).decode(), 0
-        except ForgeError as error:
-            line, code = one_line(error, 2000), error.exit_code
-        return Result(line, lambda: [line], code)
-    workers.serve(caller(), slots, seconds(collect) if collect else None)
-    return Result(None, list)
+        return one_line_of(lambda: hosting.coordinate(caller(), coordinate))
+    hosting.serve(caller(), slots, collect)
+    progress.step(f"stopped. Its loops go on for {PATIENCE} s, for the next worker of this clone.")
+    os._exit(INTERRUPTED)  # an ordinary exit would wait for threads, which may be waiting for a remote
 
 
 def _turn(text: str) -> Result:
     """It imports nothing of Temporal's, which takes longer to load than a step does to take."""
-    from inferforge.cli.graph_run import one_turn
-    from inferforge.ops.running import take_turn
-
     order, person = msgspec.json.decode(text), caller()
     person.syncs_itself, task, agent, usd = True, order["task"], order["agent"], order["usd"]
     return one_turn(lambda: take_turn(person, task, agent, usd, order["off"], tells=not order["is_turn"]))

@@ -32,6 +32,12 @@ def _check_unclaimed(ledger: Ledger, name: str) -> None:
         raise ForgeError(f"Task {tasks[0]} holds {name}.", f"First: iforge node release {name}", rule="N1")
 
 
+def check_interval(registry: Registry, interval: float, option: str) -> None:
+    if interval >= (limit := Observations(registry).max_gap):
+        hint = f"Go below registry.max_gap, which is {show_duration(limit)}."
+        raise BadInput(f"with {option}, each sample would be followed by a gap.", hint)
+
+
 def _is_used(registry: Registry, claim: Claim) -> bool:
     """By a loop of this workspace. Of a colleague's loops we know nothing."""
     from inferforge.loop.driver import is_driven
@@ -210,9 +216,7 @@ def collect(caller: Caller, names: Sequence[str], every: str | None) -> list[Nod
     if interval:
         if not entries:
             raise BadInput("there is no Node to observe.", "Add one: iforge node add NAME --host HOST")
-        if interval >= (limit := Observations(registry).max_gap):
-            hint = f"Go below registry.max_gap, which is {show_duration(limit)}."
-            raise BadInput(f"with --every {every}, each sample would be followed by a gap.", hint)
+        check_interval(registry, interval, f"--every {every}")
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(registry.private / "collecting", wait=False))

@@ -23,7 +23,7 @@ from inferforge.records.blobs import fingerprint
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.contract import Context, Contract
 from inferforge.tasks.holding import where
-from inferforge.tasks.state import Task
+from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace.root import Workspace, locate
 
 if TYPE_CHECKING:
@@ -279,6 +279,8 @@ def stop(caller: Caller, name: str | None) -> list[str]:
 
             stopped += bring_home(caller, away_id)
     if task_id and is_person:
+        if (task := caller.store.load(task_id)).state in UNFINISHED and caller.store.is_elsewhere(task):
+            caller.progress.step(f"Task {task_id} is {where(task)}. To stop it there: iforge task pause {task_id}")
         with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
             for run in runs_of(caller.workspace, task_id):
                 stopped += [run.id] if run.ending() is None else []

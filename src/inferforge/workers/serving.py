@@ -1,24 +1,19 @@
-"""`iforge worker`: its three queues, and its schedules."""
+"""`iforge worker`: its three queues, and what it says of the server."""
 
+import asyncio
+import logging
 import os
-from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import partial
 
-from temporalio.client import (
-    Schedule,
-    ScheduleActionStartWorkflow,
-    ScheduleAlreadyRunningError,
-    ScheduleIntervalSpec,
-    SchedulePolicy,
-    ScheduleSpec,
-    ScheduleUpdate,
-)
+from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
+from inferforge.errors import ForgeError, Offline
 from inferforge.progress import Progress
 from inferforge.workers.host import Host
-from inferforge.workers.server import Server, if_there
+from inferforge.workers.schedules import Schedules
+from inferforge.workers.server import Server
 from inferforge.workers.waking import Waker
 from inferforge.workers.workflows import FREE, Chore, GraphRun, TaskLoop, heartbeat
 from inferforge.workspace.root import Workspace
@@ -26,37 +21,48 @@ from inferforge.workspace.root import Workspace
 MANY = 10_000  # activities at once: a host that is only busy must not look lost
 
 
-async def _schedule(server: Server, name: str, kind: str, queue: str, every: float | None) -> None:
-    """Have it fire at that interval, or not at all."""
-    handle = server.client.get_schedule_handle(name)
-    if not every:
-        await if_there(handle.delete())
-        return
-    action = ScheduleActionStartWorkflow(
-        Chore.run, args=[kind, queue, server.lost_after], id=name, task_queue=server.queue
-    )
-    spec = ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=max(every, 1)))])
-    schedule = Schedule(action, spec, SchedulePolicy(catchup_window=timedelta(seconds=10)))
-    try:
-        await server.client.create_schedule(name, schedule)
-    except ScheduleAlreadyRunningError:
-        await handle.update(lambda _: ScheduleUpdate(schedule))
+class _Lines(logging.Handler):
+    """The SDK logs each failed activity with a traceback. For an outage, one line will do."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(logging.WARNING)
+        self._progress, self._told = progress, ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info and record.exc_info[1]
+        if isinstance(error, ForgeError | OSError):
+            if self._told != str(error):
+                self._progress.step(f"warning: {error}")
+            self._told = str(error)
+        elif logging.lastResort and record.msg != "Worker failed, shutting down":  # `serve` raises that one
+            logging.lastResort.handle(record)
 
 
-async def serve(
-    workspace: Workspace,
-    server: Server,
-    slots: int,
-    collect: float | None,
-    capability: float | None,
-    progress: Progress,
-) -> None:
-    """Until it is cancelled. The main queue has the workflows; the others, turns: of Tasks that are free, or ours."""
-    team, main, own = workspace.store.sharing.team, server.queue, f"{server.queue}-{workspace.store.clone}"
+async def _watch(server: Server, schedules: Schedules, every: float, progress: Progress) -> None:
+    """Keeping the schedules also shows whether the server is there. A trouble is told once."""
+    told: type[Exception] | None = None
+    while True:
+        await asyncio.sleep(every)
+        try:
+            await schedules.keep()
+        except (ForgeError, RPCError, OSError) as cause:
+            error = server.explain(cause) if isinstance(cause, RPCError) else cause
+            if told is not (told := type(error)):
+                line = f"{error.message} Loops run on; nothing new starts." if isinstance(error, Offline) else error
+                progress.step(f"warning: {line}")
+        else:
+            if told is Offline:
+                progress.step(f"Temporal at {server.address} is back")
+            told = None
+
+
+async def serve(workspace: Workspace, server: Server, slots: int, schedules: Schedules, progress: Progress) -> None:
+    """It never returns. The main queue has the workflows and new Releases; the others, our Tasks and free ones."""
+    team, main, own = workspace.store.sharing.team, server.queue, server.queue_of(workspace.store.clone)
     assert team
+    logging.getLogger("temporalio").addHandler(_Lines(progress))
     host = Host(workspace, slots, waker := Waker(workspace, server, progress), progress)
-    await _schedule(server, f"{own}-collect", "collect", own, collect)
-    await _schedule(server, f"{main}-capability", "capability", main, capability)
+    await schedules.keep()
     worker = partial(
         Worker,
         server.client,
@@ -69,15 +75,21 @@ async def serve(
         worker(
             task_queue=main,
             workflows=[TaskLoop, GraphRun, Chore],
-            activities=[host.look, host.coordinate, host.chore],
+            activities=[host.look, host.coordinate, host.chore, host.turn],
             workflow_runner=UnsandboxedWorkflowRunner(),
             sticky_queue_schedule_to_start_timeout=min(heartbeat(server.lost_after), timedelta(seconds=5)),
         ),
         worker(task_queue=own, activities=[host.turn, host.chore]),
-        worker(task_queue=f"{main}-{FREE}", activities=[host.turn], max_concurrent_activities=slots),
+        worker(task_queue=server.queue_of(FREE), activities=[host.turn], max_concurrent_activities=slots),
     ]
-    async with AsyncExitStack() as stack:
-        for each in workers:
-            await stack.enter_async_context(each)
-        progress.step(f"Worker {workspace.store.clone} takes up to {slots} Tasks from {main} at {server.address}")
-        await waker.keep_going(team.every)
+    progress.step(f"Worker {workspace.store.clone} takes up to {slots} Tasks from {main} at {server.address}")
+
+    async def poll(each: Worker) -> None:
+        try:
+            await each.run()
+        except RuntimeError as error:  # the SDK has given up, as when a key is revoked
+            raise server.explain(error.__cause__ or error) from None
+
+    await asyncio.gather(
+        *map(poll, workers), waker.keep_going(team.every), _watch(server, schedules, team.every, progress)
+    )
