@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import time
 
 import pytest
 from support.forge import until
@@ -263,6 +264,7 @@ def test_a_worker_says_once_that_the_server_is_away_and_mends_what_it_lost(hoste
         seen = len(worker.log.read_text().splitlines())
         server.kill()
         until(lambda: "cannot reach Temporal" in worker.log.read_text())
+        time.sleep(6)  # the SDK logs only from a call's sixth retry on
         for path in tmp_path.glob("temporal.db*"):
             path.unlink()
         server.start()

@@ -100,7 +100,7 @@ class Server:
         for pattern, (what, hint) in _CAUSES.items():
             if re.search(pattern, text):
                 return ForgeError(f"Temporal at {self.address} {what}.", hint)
-        if re.search("call error after connection.*transport error|handshake eof|ConnectionReset", text):
+        if re.search("after connection.*transport::Error|handshake eof|ConnectionReset", text):
             hint = f"If it wants TLS, set TEMPORAL_TLS=true. If it wants a certificate too, check {_CLIENT_CERT}."
             return Offline(f"Temporal at {self.address} hangs up.", hint)
         text = flat(redact(text, [self._config.get("api_key", "")]), 300).rstrip(".")
