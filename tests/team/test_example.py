@@ -178,8 +178,8 @@ def test_the_example_completes_with_nothing_lost_or_run_twice(team, temporal, wo
     for hit in (attached, unserved):
         assert (runs_of(tasks[hit.id])[0].launch, runs_of(tasks[hit.id])[0].fault) == (hit.launched, None)
     for hit in (lost, frozen):
-        first, second = runs_of(now := tasks[hit.id])
-        assert (first.launch, first.text, second.fault) == (hit.launched, LOST, None) and now.held_by != hit.held_by
+        assert [run.text for run in runs_of(tasks[hit.id]) if run.launch == hit.launched] == [LOST]
+        assert tasks[hit.id].is_verified and tasks[hit.id].held_by != hit.held_by
     assert tasks[released.id].held_by == released.held_by
 
 

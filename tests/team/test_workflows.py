@@ -6,9 +6,15 @@ from contextlib import AsyncExitStack
 import pytest
 from temporalio import activity
 from temporalio.client import Client, WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from inferforge.workers.workflows import FREE, Order, Outcome, Sight, TaskLoop
+from inferforge.progress import Progress
+from inferforge.workers.host import Host
+from inferforge.workers.waking import Waker
+from inferforge.workers.workflows import FREE, Order, Outcome, Plan, Sight, TaskLoop
+from inferforge.workspace.root import create
 
 
 async def started(stack, client, look):
@@ -63,10 +69,35 @@ async def a_stop_that_no_activity_hears_of(client, stack):
         await (await started(stack, client, look)).result()
 
 
-def test_absences_do_not_add_up_to_a_lost_host_and_no_stop_is_missed(temporal):
-    async def run(scene):
-        async with AsyncExitStack() as stack:
-            await scene(await Client.connect(temporal.address), stack)
+async def orders_that_are_over(client, stack, workspace):
+    waking = ActivityEnvironment(client)
 
-    asyncio.run(run(two_short_absences))
-    asyncio.run(run(a_stop_that_no_activity_hears_of))
+    async def look(_: Order) -> Sight:
+        waking.info = activity.info()
+        return Sight("ended")
+
+    await (await started(stack, client, look)).result()
+    real = Host(workspace, 1, Waker(workspace, None, Progress()), Progress())
+    for work, given in ((real.turn, Order("t", 3, off="holder")), (real.coordinate, Plan("{}", "ann", False, "", 3))):
+        with pytest.raises(ApplicationError, match="no longer waits"):
+            await waking.run(work, given)
+
+
+def play(temporal, scene, *args):
+    async def run():
+        async with AsyncExitStack() as stack:
+            await scene(await Client.connect(temporal.address), stack, *args)
+
+    asyncio.run(run())
+
+
+def test_short_absences_do_not_add_up_to_a_lost_host(temporal):
+    play(temporal, two_short_absences)
+
+
+def test_a_stop_counts_though_the_activity_ends_before_it_hears(temporal):
+    play(temporal, a_stop_that_no_activity_hears_of)
+
+
+def test_a_worker_that_wakes_with_an_old_order_takes_nothing_from_another(temporal, tmp_path):
+    play(temporal, orders_that_are_over, create(tmp_path / "clone"))

@@ -11,7 +11,9 @@ from datetime import timedelta
 from math import inf
 
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
 
 from inferforge.delivery.readiness import obstacle
 from inferforge.delivery.scheduler_loops import launch
@@ -20,6 +22,7 @@ from inferforge.progress import Progress
 from inferforge.tasks.holding import where
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 from inferforge.team.exchange import exchange
+from inferforge.workers.server import PATIENCE
 from inferforge.workers.turns import Turns, doze
 from inferforge.workers.waking import Waker
 from inferforge.workers.workflows import Order, Outcome, Plan, Sight, heartbeat
@@ -31,6 +34,10 @@ CHORES = {"collect": ["node", "collect"], "capability": ["capability", "--if-due
 
 def is_with_a_person(task: Task) -> bool:
     return bool(task.holder and task.held_by and not task.holder.is_worker)
+
+
+def _too_late() -> ApplicationError:
+    return ApplicationError("the server no longer waits for it", category=ApplicationErrorCategory.BENIGN)  # not logged
 
 
 class Host:
@@ -52,9 +59,17 @@ class Host:
         except asyncio.CancelledError:
             if (details := activity.cancellation_details()) and details.cancel_requested:
                 raise
-            raise ApplicationError("it had timed out", category=ApplicationErrorCategory.BENIGN) from None  # not logged
+            raise _too_late() from None
         finally:
             beats.cancel()
+
+    async def _check_wanted(self) -> None:
+        """A worker that was frozen wakes with what it was sent meanwhile, however long ago."""
+        handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
+        try:
+            await handle.heartbeat(self._store.clone, rpc_timeout=PATIENCE)
+        except (RPCError, AsyncActivityCancelledError):
+            raise _too_late() from None
 
     async def _sync(self) -> str:
         """Why it failed, if it did. One try serves all that waited for it, so a remote that hangs takes one thread."""
@@ -104,6 +119,8 @@ class Host:
         """Have the Task advanced until it stops. One that any host may have goes back, if this one stays full."""
         store = self._store
         async with self._beating():
+            if order.off:  # that host may be back
+                await self._check_wanted()
             if not self._knows(order.task):
                 await self._catch_up(order.task)
             task = await asyncio.to_thread(store.load, order.task)
@@ -131,8 +148,9 @@ class Host:
 
     @activity.defn
     async def coordinate(self, plan: Plan) -> Outcome:
-        self._progress.step(f"coordinating the graph run of {plan.by}")
         async with self._beating():
+            await self._check_wanted()
+            self._progress.step(f"coordinating the graph run of {plan.by}")
             return await self._briefly("coordinator", ["worker", f"--coordinate={json.dumps(asdict(plan))}"])
 
     @activity.defn
