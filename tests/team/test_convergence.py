@@ -35,7 +35,9 @@ class Story:
     def __init__(self, team, seed):
         self.dice, self.clones = Random(seed), clones(team, "alice", "bob", "carol")
         self.count, self.written, self.landed = 0, set(), {}
-        self.clones[0].new(*map(draft, "abcd"))
+        self.clones[0].new(*map(draft, "abcde"))
+        self.ring = list(self.clones[0].new(*map(draft, "xyz")).values())  # where edges soon close a cycle
+        self.result = self.clones[0].judge(self.clones[0].new(draft("result"))["result"]).id
         agree(*self.clones)
 
     def word(self):
@@ -105,9 +107,11 @@ class Story:
                 2,
                 lambda: graph.unlink(person, dice.choice(clone.load(new).edges or [Edge(other, new, "handoff")]), word),
             ),
+            (5, lambda: graph.link(person, Edge(*dice.sample(self.ring, 2), "handoff"), word)),
+            (3, lambda: clone.judge(clone.new(draft("user", imports=[self.result]))["user"])),
             (0.5, lambda: constraints.constrain(person, f"No FP{dice.choice('48')}.", word)),
             (1, lambda: journal_notes.note(person, word, ["https://example.com/a"])),
-            (1, lambda: journal_notes.retract(person, word, task.id)),
+            (2, lambda: journal_notes.retract(person, word, dice.choice([task.id, self.result]))),
         ]
         with suppress(ForgeError):
             dice.choices([deed for _, deed in deeds], [weight for weight, _ in deeds])[0]()

@@ -49,7 +49,7 @@ def new_id() -> str:
 class Store:
     def __init__(self, journal: Path, scratch: Path) -> None:
         self.sharing = Sharing(scratch / "team")
-        self.journal = WithReplays(journal, scratch / "locks" / "journal", self.sharing.shelf)
+        self.journal = WithReplays(journal, scratch / "locks" / "journal", self.sharing)
         self._scratch, self.trips = scratch, Trips(scratch / "trips")
         self._index, self._markers = scratch / "index.sqlite", scratch / "dirty"
         self.search_index = scratch / "search.sqlite"

@@ -11,7 +11,6 @@ import msgspec
 from inferforge.errors import ForgeError
 from inferforge.graph.edges import route
 from inferforge.journal.retraction import Ground
-from inferforge.production import revisions
 from inferforge.records import log
 from inferforge.records.files import locked
 from inferforge.store.store import Store, task_in
@@ -137,6 +136,8 @@ class Fallout:
         elif lost.place.startswith("skills/") and "task" in events[0]:  # so that it can be accepted again
             yield from self._overrule(self._place(events[0]["task"]), lost.why, _moves("delivered"))
         elif lost.place.startswith("services/"):
+            from inferforge.production import revisions
+
             revisions.write_points(self._workspace, lost.place.partition("/")[2])
         elif lost.place == "proposals":
             word = f"Your proposal {events[0]['id']} "
