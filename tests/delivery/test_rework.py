@@ -126,7 +126,8 @@ def test_a_dropped_task_leaves_the_candidate_and_stays_as_it_was(shop):
         delivery.rework(shop.caller, merge.id)
 
 
-def test_a_crash_at_any_write_and_a_second_call_make_nothing_twice(shop, monkeypatch):
+@pytest.mark.parametrize("has_its_plan", [True, False], ids=["here", "on another host"])
+def test_a_crash_at_any_write_and_a_second_call_make_nothing_twice(shop, monkeypatch, has_its_plan):
     a, b = shop.swept("A", [1, 2]), shop.swept("B", [1, 2])
     integration = shop.run(shop.new("integration", a, b)).id
     evaluation = shop.run(shop.judge("evaluation", integration, score="A == 0")).id
@@ -140,9 +141,12 @@ def test_a_crash_at_any_write_and_a_second_call_make_nothing_twice(shop, monkeyp
         patch.setattr(type(shop.store), "_write", dying)
         while rework.due(shop.workspace, shop.load(evaluation)):
             try:
-                delivery.rework(shop.caller, evaluation, [] if crashes else [a, b])
+                delivery.rework(shop.caller, evaluation, [] if crashes and has_its_plan else [a, b])
             except KeyboardInterrupt:
                 crashes += 1
+                if not has_its_plan:
+                    (shop.workspace.scratch / "rework" / f"{evaluation}.json").unlink(missing_ok=True)
+    assert imports(shop.load(waiting)) != [evaluation]
     made = delivery.rework(shop.caller, evaluation)
     assert crashes >= 8 and len(shop.store.journal.ids()) == 9
     assert {each.supersedes for each in made} == {a, b, integration, evaluation}

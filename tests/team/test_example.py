@@ -115,8 +115,8 @@ class Chaos:
         self.hosts[task.held_by].thaw()
         return task
 
-    def kill_the_coordinator_that_would_start_rework(self):
-        self._sees(lambda task: task.supersedes and task.started)
+    def kill_the_coordinator_during_the_rework(self):
+        self._sees(lambda task: task.returned and task.started)
         self._restart_worker(self._coordinator())
 
     def kill_a_worker_under_a_release(self):
@@ -160,7 +160,7 @@ def test_the_example_completes_with_nothing_lost_or_run_twice(team, temporal, wo
         chaos.add(workers("spare", person, "--slots", 1))
         unserved = chaos.kill_the_server_until_a_task_has_ended(temporal)
         frozen = chaos.freeze_a_host_until_its_task_is_done_elsewhere()
-        chaos.kill_the_coordinator_that_would_start_rework()
+        chaos.kill_the_coordinator_during_the_rework()
         released = chaos.kill_a_worker_under_a_release()
         ending.result()
 

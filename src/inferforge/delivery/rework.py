@@ -1,6 +1,7 @@
 """Rework: what fell short goes back to linked successors of the Tasks at fault, and is judged again (R5).
 
-The plan is noted before its first step, and each step is safe to repeat. So a second call finishes the first.
+The plan is noted before its first step, and each step is safe to repeat. So a second call finishes the first;
+on another host, which lacks the note, it plans anew and uses the successors that are there.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import msgspec
 
 from inferforge.delivery import faults
 from inferforge.delivery.faults import Fault
-from inferforge.delivery.linking import changing, followers, link
+from inferforge.delivery.linking import changing, followers, link, waiting_in_vain
 from inferforge.delivery.successors import redirect, succeed
 from inferforge.errors import BadInput, ForgeError
 from inferforge.graph.constraints import constrained
@@ -50,7 +51,7 @@ def due(workspace: Workspace, task: Task) -> int | None:
     """
     if task.contract.type not in (*JUDGES, "release"):
         return None
-    if not _note(workspace, task).exists():
+    if not (_note(workspace, task).exists() or _lacks_its_last_step(workspace.store, task)):
         has_ended = task.state in ("open", "rejected", "handed_off") and not _follower(workspace.store, task.id)
         if not (has_ended and faults.fault_of(workspace, task)):
             return None
@@ -80,6 +81,8 @@ def rework(
             plan = msgspec.json.decode(note.read_bytes(), type=Plan)
         elif follower := _follower(store, failed.id):
             progress.step(f"Task {follower.id} already follows {failed.id}, so nothing was made")
+            if _lacks_its_last_step(store, failed):
+                _give_way(store, actor, failed, follower, f"Rework after Task {failed.id}", progress)
             made = (
                 each for each in reversed([*upstream(follower, store.load)]) if _link(failed, each.id) in each.edges
             )
@@ -105,6 +108,12 @@ def _link(failed: Task, successor: str) -> Edge:
 
 def _follower(store: Store, task_id: str) -> Task | None:
     return next(iter(followers(store, task_id)), None)
+
+
+def _lacks_its_last_step(store: Store, failed: Task) -> bool:
+    """Whether Rework has made its successor, and was broken off before that took its place."""
+    is_made = (follower := _follower(store, failed.id)) and _link(failed, follower.id) in follower.edges
+    return bool(is_made and (failed.state == "open" or any(waiting_in_vain(store, failed))))
 
 
 def _plan(workspace: Workspace, failed: Task, named: Sequence[str], drop: Sequence[str], reason: str) -> Plan:
@@ -228,11 +237,15 @@ def _take(
         events += [*filter(None, [step.returned]), *[Proposed(own)] * bool(own)]
         succeed(workspace, actor, before, plan.reason, progress, task_id=step.successor, swap=swap, events=events)
         return step.successor
-    with changing(store):  # it may have been made just before a crash
-        move = Moved("superseded", plan.reason, successor=follower.id)
-        closed = store.update(before.id, actor, lambda now: [move] * (now.state in MOVES["superseded"].states))
-        redirect(store, actor, closed, follower.id, plan.reason, progress)
+    _give_way(store, actor, before, follower, plan.reason, progress)  # it may have been made just before a crash
     while later := _follower(store, follower.id):
         follower = later
     link(store, actor, _link(failed, follower.id), plan.reason)
     return follower.id
+
+
+def _give_way(store: Store, actor: Actor, before: Task, follower: Task, reason: str, progress: Progress) -> None:
+    with changing(store):
+        move = Moved("superseded", reason, successor=follower.id)
+        closed = store.update(before.id, actor, lambda now: [move] * (now.state in MOVES["superseded"].states))
+        redirect(store, actor, closed, follower.id, reason, progress)
