@@ -177,6 +177,15 @@ def test_a_push_whose_answer_is_lost_has_landed_once(team, pair, monkeypatch):
     assert not tickets(team)
 
 
+def test_a_newcomer_with_no_records_pushes_nothing(team, pair):
+    before = git(team.remote, "rev-parse", "main")
+    carol = team.clone("carol", like=team.clones[0], sync=False)
+    carol.env["GIT_AUTHOR_DATE"] = "2020-01-01T00:00:00Z"  # or her first commit may be the very same as the team's
+    carol("sync")
+    assert told(root.find(carol.root)) == ["first"]
+    assert git(team.remote, "rev-parse", "main") == before
+
+
 def test_the_locks_of_a_git_that_was_killed_are_removed(pair):
     alice, bob = pair
     tell(alice, "second")

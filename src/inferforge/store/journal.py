@@ -2,15 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from inferforge.git import GitError, git
 from inferforge.records.blobs import Blobs
 from inferforge.records.files import locked, write_whole
-from inferforge.records.shelf import Shelf
 from inferforge.store.repository import Repository
+from inferforge.store.sharing import Sharing
 
 # These go before the user's own rules, which may well ignore `*.jsonl`. A hidden file is a draft of `write_whole`.
 _EXCLUDED = b"\n!*\n.*\n*~\n!.gitignore\n!.gitattributes\n"
@@ -18,9 +17,9 @@ STALE = 5  # seconds, for which a person's own git may hold a lock here
 
 
 class Journal(Repository):
-    def __init__(self, folder: Path, lock: Path, shelf: Callable[[], Shelf | None] = lambda: None) -> None:
+    def __init__(self, folder: Path, lock: Path, sharing: Sharing) -> None:
         super().__init__(folder, of="the Journal")
-        self.lock, self.blobs = lock, Blobs(folder / "blobs", shelf)
+        self.lock, self.blobs, self._sharing = lock, Blobs(folder / "blobs", sharing.shelf), sharing
 
     def create(self) -> None:
         if not (self.folder / ".git").exists():
@@ -62,7 +61,7 @@ class Journal(Repository):
 
     def checkpoint(self, message: str) -> None:
         """Commit every log. They are already durable; the commit is for history and sharing."""
-        with locked(self.lock) as lock:
+        with locked(self.lock) as lock, self._sharing.committing():
             self._exclude()
             self.git("add", "--all", hold=lock)
             if self.git("diff", "--cached", "--name-only"):
@@ -77,7 +76,8 @@ class Journal(Repository):
     def unlock(self) -> None:
         """Remove the lock files of a git that was killed. The caller is the only one that may fetch."""
         top = self.folder / ".git"
-        for path in (*top.glob("*.lock"), *top.glob("refs/**/*.lock")):
+        refs = (Path(folder, name) for folder, _, names in os.walk(top / "refs") for name in names)
+        for path in (each for each in (*top.glob("*"), *refs) if each.suffix == ".lock"):
             with locked(self.lock), suppress(FileNotFoundError):  # each git of ours holds that until it ends
                 made = path.stat().st_mtime
                 time.sleep(min(max(made + STALE - time.time(), 0), STALE))

@@ -1,6 +1,7 @@
 """Whether this clone shares its records, and with whom. `iforge sync` writes that down, so it is cheap to ask."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -23,6 +24,7 @@ class Sharing:
     def __init__(self, folder: Path) -> None:
         self.folder, self._note, self.unsent = folder, folder / "team.json", folder / "unsent"
         self.behind = folder / "behind"  # a note for each repo of which the team has new commits
+        self._committing = folder / "committing"
         self.has_written = False  # in this process
         self._shelves: dict[str, Shelf] = {}
 
@@ -43,3 +45,14 @@ class Sharing:
         if self._note.exists():
             self.has_written = True
             self.unsent.touch()
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """The note is moved first, so that a write which comes meanwhile leaves a new one."""
+        with suppress(FileNotFoundError):
+            self.unsent.replace(self._committing)
+        yield
+        self._committing.unlink(missing_ok=True)
+
+    def is_committed(self) -> bool:
+        return not (self.unsent.exists() or self._committing.exists())  # in the order in which the note moves

@@ -190,6 +190,7 @@ def merge(store: Store, base: str | None, theirs: str, progress: Progress) -> Ar
         journal.git("update-index", "-z", "--index-info", stdin="".join(entries), hold=lock)
         if base != (head := journal.head()):
             parents, tree = ("-p", theirs, "-p", head), journal.git("write-tree", hold=lock)
-            theirs = journal.git("commit-tree", "--no-gpg-sign", *parents, "-m", "Sync", tree)
+            if base or tree != journal.git("rev-parse", f"{theirs}^{{tree}}"):  # a newcomer may only be able to read
+                theirs = journal.git("commit-tree", "--no-gpg-sign", *parents, "-m", "Sync", tree)
         journal.git("update-ref", "HEAD", theirs, head, hold=lock)
     return arrived

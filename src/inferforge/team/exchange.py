@@ -135,13 +135,9 @@ def _since(workspace: Workspace, note: str, theirs: str) -> Arrived:
 
 
 def _commit(workspace: Workspace) -> str:
-    """The note is moved first, so that a write which comes meanwhile leaves a new one."""
-    sharing, journal = workspace.store.sharing, workspace.store.journal
-    with suppress(FileNotFoundError):
-        sharing.unsent.replace(sharing.folder / "sending")
-    if (sharing.folder / "sending").exists():
+    journal = workspace.store.journal
+    if not workspace.store.sharing.is_committed():
         journal.checkpoint(f"Records from {os.uname().nodename}")
-        (sharing.folder / "sending").unlink()
     return journal.head()
 
 
