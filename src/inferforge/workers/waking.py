@@ -8,7 +8,6 @@ from temporalio.service import RPCError
 from inferforge.delivery import readiness
 from inferforge.errors import ForgeError
 from inferforge.progress import Progress
-from inferforge.store.store import row_of
 from inferforge.tasks.state import Task
 from inferforge.team.exchange import exchange, heard
 from inferforge.workers.server import PATIENCE, Server, if_there
@@ -21,13 +20,13 @@ _STOPPED = (WorkflowExecutionStatus.CANCELED, WorkflowExecutionStatus.TERMINATED
 class Waker:
     def __init__(self, workspace: Workspace, server: Server, progress: Progress) -> None:
         self._workspace, self._server, self._progress = workspace, server, progress
-        self._idle: dict[str, str] = {}  # when each Task that cannot go on last changed
-        self._noted: list[tuple[str, str]] = []
+        self._idle: dict[str, tuple[str, str]] = {}  # the state and reason of each Task that cannot go on
+        self._noted: list[tuple[str, tuple[str, str]]] = []
         self._stamp = ""
 
     def note(self, task: Task) -> None:
         """A workflow is about to sleep on this state, which may have come and gone between two of our looks."""
-        self._noted.append((task.id, row_of(task).updated))
+        self._noted.append((task.id, (task.state, task.reason)))
 
     async def was_stopped(self, task_id: str) -> bool:
         """Whether the server says that somebody has stopped the Task's workflow."""
@@ -43,8 +42,8 @@ class Waker:
         if self._stamp != (stamp := store.query(lambda index: index.stamp())):
             rows = store.query(lambda index: index.rows(("open", "waiting")))
             ready = {row.id for row in readiness.ready(store)}
-            self._stamp, self._idle = stamp, {row.id: row.updated for row in rows if row.id not in ready}
-        return {task_id for task_id, updated in (*before, *noted) if self._idle.get(task_id) != updated}
+            self._stamp, self._idle = stamp, {row.id: (row.state, row.reason) for row in rows if row.id not in ready}
+        return {task_id for task_id, was in (*before, *noted) if self._idle.get(task_id) != was}
 
     def _sync(self, every: float) -> set[str]:
         if heard(self._workspace) >= every / 2:
