@@ -78,7 +78,8 @@ class Watcher:
         return self._run(self._handle(task_id).describe())
 
     def is_asleep(self, task_id):
-        return self._run(self._handle(task_id).query("sight"))["stage"] == "waits"
+        found = self.describe(task_id).raw_description
+        return not (found.pending_activities or found.HasField("pending_workflow_task"))
 
     def running(self):
         return self._run(self._client.count_workflows("ExecutionStatus='Running'")).count
@@ -126,7 +127,6 @@ def at_gates(folder, count):
     for task_id in ids:
         wake(workspace, workspace.store.load(task_id))
         workspace.store.append(task_id, HARNESS, Requested("go", "go on"), Moved("waiting", "go on", "approval"))
-    run(folder, IFORGE, "sync")
     return ids
 
 
@@ -151,8 +151,9 @@ def flight(folder, watcher, groups, count, released, rest):
     store, empty, ids = root.find(folder).store, at_rest(groups, rest), at_gates(folder, count)
     began = time.monotonic()
     submitted = seconds(folder, (IFORGE, "run", "--temporal", "--detach", *ids))
-    for task_id in reversed(ids):
-        until(lambda task_id=task_id: watcher.is_asleep(task_id), 300)
+    for task_id in ids:
+        while not watcher.is_asleep(task_id):
+            time.sleep(0.25)
     settled = time.monotonic() - began
     until(lambda: watcher.running() == count)
     full = at_rest(groups, rest)
@@ -189,8 +190,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1000, help="in flight; at least 8")
     parser.add_argument("--released", type=int, default=100, help="of those, at once")
-    parser.add_argument("--rounds", type=int, default=5, help="for the cost of a step")
-    parser.add_argument("--rest", type=float, default=20, help="seconds for which idle processes are watched")
+    parser.add_argument("--rounds", type=int, default=3, help="for the cost of a step")
+    parser.add_argument("--rest", type=float, default=10, help="seconds for which idle processes are watched")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:  # they would name another server
         del os.environ[name]
