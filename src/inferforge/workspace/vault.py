@@ -44,6 +44,7 @@ class Vault:
     def __init__(self, folder: Path, inflated: Path | None = None) -> None:
         self.folder, self.inflated = folder, inflated
         self.hint = ""  # for when git fails here
+        self.shared = folder / "shared"  # an empty file for each commit that a team's remote keeps
         self._gitlinks: dict[str, dict[str, str]] = {}
 
     def git(self, *args: str, env: dict[str, str] | None = None, stdin: str = "", cwd: Path | None = None) -> str:
@@ -88,7 +89,7 @@ class Vault:
 
     def has(self, commit: str) -> bool:
         """Whether the commit is pinned, and so whole, with everything nested in it."""
-        return bool(self.git("for-each-ref", f"refs/forge/pins/{commit}"))
+        return (self.shared / commit).is_file() or bool(self.git("for-each-ref", f"refs/forge/pins/{commit}"))
 
     def pin(self, commit: str) -> None:
         self.set_ref(f"refs/forge/pins/{commit}", commit)
