@@ -48,7 +48,7 @@ def test_a_colleague_reads_reproduces_and_builds_on_what_was_done_before_there_w
     assert "Sent: 1" in share(coding, team)
 
     bob = colleague(coding, team, sync=False)
-    assert "run `iforge sync`" in bob("doctor", code=1)
+    assert "run `iforge sync`" in bob("doctor", code=1) and "iforge sync" in bob("status")
     assert "Tasks received: 1" in bob("sync") and not git(bob.root, "status", "--porcelain")
     assert "but for 1 whose evidence the team has" in bob("doctor") and not list(bob.root.glob("journal/blobs/??"))
     assert task_id in bob("journal", "search", "faster")

@@ -36,7 +36,9 @@ def test_work_by_hand_changes_hands_and_comes_back_and_no_stale_edit_counts(codi
         assert f"iforge sync {task_id} --take-over" in bob(*refused, code=1)
     with team.offline():
         assert "cannot fetch" in bob("sync", task_id, "--take-over", code=1)
+    assert "a sync has failed" in bob("doctor")
     assert "--take-over" in bob("verify", task_id, code=1)
+    assert "Next:" not in bob("task", "show", task_id) and f"task show {task_id}" in bob("logs", task_id, code=1)
 
     bob("sync", task_id, "--take-over")
     theirs = folder_of(bob, task_id)
@@ -77,6 +79,8 @@ def test_a_take_over_in_mid_block_stops_the_first_agent_and_goes_on_from_the_las
     with coding.start("run", task_id) as first:
         until(lambda: (coding.notes / "busy").exists() or first.poll() is not None)
         coding("sync")
+        bob("sync")
+        assert "Nothing to clean" in bob("clean", task_id)
         bob("sync", task_id, "--take-over")
         assert "is with bob@" in first.communicate()[1] and first.returncode == 1
     until(lambda: not coding.processes("sleep"))

@@ -125,7 +125,7 @@ def test_an_agent_that_a_worker_lacks_is_named_and_a_repair_is_tried_again(hoste
     hosted.configure(more={"agents": {"claude": nowhere}})
     script = hosted.worker("w1").forge.root / "agent.sh"
     said = alice("run", task_id := hosted.task(), "--temporal", "--agent", "claude", code=2)
-    assert f"on the worker {socket.gethostname()}: claude is not on the PATH" in said
+    assert f"on the worker {socket.gethostname()}: claude is not on the PATH" in said and "its own clone" in said
 
     aside = script.rename(script.with_suffix(".off"))
     (task,) = alice.json("run", task_id, "--temporal", "--agent", "mine", code=5)

@@ -3,6 +3,8 @@ import os
 import pytest
 from support.remembered import Past
 
+from inferforge.launch.base import Ending
+from inferforge.launch.local import LocalLauncher
 from inferforge.ops import steer
 from inferforge.ops.clean import clean
 from inferforge.records.files import write_whole
@@ -36,6 +38,15 @@ def test_traces_are_named_and_go_only_when_that_is_asked_for(past, tmp_path):
     assert [trace.exists() for trace in traces] == [False, False, True, True]
     clean(past.person, (busy,), caches=False, traces=True)
     assert not traces[2].exists()
+
+
+def test_the_log_of_a_loop_goes_once_it_is_stale(past):
+    launcher = LocalLauncher(folder := past.person.workspace.own_runs)
+    for name in ("loop-old", "loop-new", "deploy-old"):
+        launcher.keep(name, {"name": name}, Ending(0), "Its log")
+        os.utime(folder / name, (0, 0) if name.endswith("old") else None)
+    assert [each.what for each in clean(past.person, (), caches=True)] == ["old logs of loops"]
+    assert {run.id for run in launcher.runs()} == {"loop-new", "deploy-old"}
 
 
 @pytest.mark.parametrize("is_stale", [False, True])

@@ -81,7 +81,12 @@ def status() -> Result:
         if view["passed_on"]:
             yield f"Verified, and imported by other Tasks, so with nothing for you to do: {view['passed_on']:,}."
         calm = "" if view["needs_you"] or view["proposals"] or view["flagged"] else "Nothing needs you. "
-        yield f"{calm}Tasks: {counts}." if counts else "No Tasks yet. Make one: iforge task new FILE"
+        if counts:
+            yield f"{calm}Tasks: {counts}."
+        elif not person.store.sharing.team and person.workspace.settings().team:
+            yield "No Tasks here yet. Fetch the team's: iforge sync"
+        else:
+            yield "No Tasks yet. Make one: iforge task new FILE"
 
     return Result(view, lines)
 

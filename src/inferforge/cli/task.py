@@ -120,7 +120,7 @@ def show(task_id: str) -> Result:
     away = [f"It is away on {clean(node)}. Bring it home: iforge stop {found.id}"] if node else []
     away += [f"It is {clean(view['held'])}."] if "held" in view else []
     view |= {"overruled": views.overruled(asker, found.id)} if asker.actor.role == "person" else {}
-    return Result(view, lambda: [*task_lines(found), *away, *overruled_lines(view), *offered(found)])
+    return Result(view, lambda: [*task_lines(found, view["next"]), *away, *overruled_lines(view), *offered(found)])
 
 
 @command(task)

@@ -9,7 +9,6 @@ from msgspec.structs import asdict
 from inferforge.cli.terminal import indented, one_line, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.graph.edges import edge_line
-from inferforge.loop.driver import next_step
 from inferforge.tasks import reviews
 from inferforge.tasks.state import Block, Task
 from inferforge.tasks.verdict import Verdict
@@ -84,7 +83,7 @@ def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
     yield from (*verdict_lines(result), "", f"Reproduce it: {style(found['reproduce'], 'command')}")
 
 
-def task_lines(task: Task) -> Iterator[str]:
+def task_lines(task: Task, step: str) -> Iterator[str]:
     contract = task.contract
     yield f"{style(one_line(contract.title), 'bold')}"
     links = [f"{word} {other}" for word, other in (("follows", task.supersedes), ("see", task.successor)) if other]
@@ -116,5 +115,5 @@ def task_lines(task: Task) -> Iterator[str]:
         yield from _section("Follow-up Handoff", [f"{name}: {text}" for name, text in asdict(task.handoff).items()])
     if verdicts:
         yield from verdict_lines(verdicts[-1])
-    if step := next_step(task):
+    if step:
         yield from ("", f"Next: {style(step, 'command')}")

@@ -45,6 +45,7 @@ def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool, traces: bool = 
     if caches or not ids:
         done += _clean_caches(workspace, 0 if caches else STALE_DAYS * 86400, deployed=deployed)
     if not ids:
+        done.append(Cleaned("old logs of loops", _clean_loops(workspace)))
         own = workspace.scratch / TRACES
         if traces:
             done.append(Cleaned("traces", _delete(own)))
@@ -87,7 +88,7 @@ def _clean_task(workspace: Workspace, task: Task, *, deployed: bool, traces: boo
                 return Cleaned(what, kept=f"process {pid} is working in its worktree")
             if any(run.ending() is None for run in runs_of(workspace, task.id)):
                 return Cleaned(what, kept=f"it has processes running: iforge stop {task.id}")
-            if task.launched:
+            if task.launched and not workspace.store.is_elsewhere(task):
                 return Cleaned(what, kept=f"its agent's last run is not recorded yet: iforge run {task.id}")
             freed = code.park(workspace, take_snapshot(workspace, task))
             staged = [
@@ -97,6 +98,13 @@ def _clean_task(workspace: Workspace, task: Task, *, deployed: bool, traces: boo
             return Cleaned(what, freed + sum(map(_delete, [runs, *staged, *traced])))
     except ForgeError as error:
         return Cleaned(what, kept=error.message)
+
+
+def _clean_loops(workspace: Workspace) -> int:
+    """Each turn of a Task leaves one. A graph run or a worker may have yet to read how a recent one ended."""
+    runs = LocalLauncher(workspace.own_runs).runs(("loop-", "coordinator-"))
+    ended = (workspace.own_runs / run.id for run in runs if run.ending())
+    return sum(_delete(each) for each in ended if time.time() - each.stat().st_mtime >= STALE_DAYS * 86400)
 
 
 def _clean_caches(workspace: Workspace, age: float, *, deployed: bool) -> Iterator[Cleaned]:

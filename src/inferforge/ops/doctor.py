@@ -112,4 +112,7 @@ def _team(workspace: Workspace) -> Diagnosis:
         Shelf(team.blobs).check()
     except ForgeError as error:
         return Diagnosis("team", "note", str(error))
-    return Diagnosis("team", "ok", f"{team.journal}, last heard from {show_duration(max(1, round(age)))} ago")
+    line = f"{team.journal}, last heard from {show_duration(max(1, round(age)))} ago"
+    if (workspace.store.sharing.folder / "failed").exists():
+        return Diagnosis("team", "note", f"{line}; a sync has failed since, and `iforge sync` says why")
+    return Diagnosis("team", "ok", line)

@@ -309,8 +309,8 @@ def log_source(caller: Caller, name: str, arm: str | None, role: str | None = No
     if task_id and (arm or not runs):
         runs = grouped(LocalLauncher(caller.workspace.task_runs(task_id)).runs(f"{arm}-" if arm else ""))
     if not runs and task_id and caller.store.is_elsewhere(task := caller.store.load(task_id)):
-        hint = f"Its agents' steps are synced: iforge task steps {task_id}"
-        raise ForgeError(f"Task {task_id} is {where(task)}, and so are its live logs.", hint)
+        hint = f"What it did is synced: iforge task {'steps' if task.agent else 'show'} {task_id}"
+        raise ForgeError(f"the logs of Task {task_id} are {where(task)}.", hint)
     if not runs:
         hint = f"Start it: iforge run {name}. The logs of a Verification on Nodes come with its verdict."
         raise ForgeError(f"nothing has been launched here for {name} yet.", hint)

@@ -107,7 +107,8 @@ def follow(caller: Caller, task_id: str, agent: str | None, *, wait: bool) -> Ta
             if isinstance(sight, Outcome) and sight.stopped:
                 raise ForgeError(f"Task {task.id} was stopped.", again)
             if sight.line:
-                raise _failure(sight.line, sight.code, again)
+                stale = "A worker reads the settings of its own clone: push yours, and pull them there. "
+                raise _failure(sight.line, sight.code, stale * (sight.code == BadInput.exit_code) + again)
             if not wait and task.state == "waiting" and task.waits_for not in NO_PERSON:
                 break
             if not wait and task.state == "open" and (error := obstacle(caller.store, task)):

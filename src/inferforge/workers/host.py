@@ -140,10 +140,10 @@ class Host:
                 await doze(began)
         finally:
             await asyncio.to_thread(run.stop)
-        if ending.code == 0:  # or one would be left for each firing of a schedule
-            remove(self._workspace.own_runs / run.id)
-        elif not ending.stopped:
+        if ending.code != 0 and not ending.stopped:
             self._progress.step(f"warning: {name} {ending}: {run.output(2).strip()}")
+        if ending.code == 0 or name in CHORES:  # or one would be left for each firing of a schedule
+            remove(self._workspace.own_runs / run.id)
         return Outcome(ending.code, ending.last_line, ending.stopped)
 
     @activity.defn

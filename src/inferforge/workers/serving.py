@@ -44,7 +44,10 @@ async def _watch(server: Server, schedules: Schedules, every: float, progress: P
     while True:
         await asyncio.sleep(every)
         try:
-            await schedules.keep()
+            try:
+                await schedules.keep()
+            except (Offline, RPCError):  # one call can fail while the server is well
+                await schedules.keep()
         except (ForgeError, RPCError, OSError) as cause:
             error = server.explain(cause) if isinstance(cause, RPCError) else cause
             if told is not (told := type(error)):

@@ -86,7 +86,8 @@ class Turns:
         finally:
             del self._loops[task_id]
         ending = run.ending() or Ending(None)
-        self._progress.step(ending.last_line or f"the loop of Task {task_id} {ending}")
+        line = "it was stopped" if ending.stopped else ending.last_line or f"its loop {ending}"
+        self._progress.step(line if task_id in line else f"Task {task_id}: {line}")
         return ending
 
     def _start(self, task: Task, order: Order, slots: int) -> Run:
