@@ -13,6 +13,7 @@ from inferforge.graph.ready import NotYet
 from inferforge.loop.driver import is_driven, next_step
 from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
+from inferforge.points.units import show_duration
 from inferforge.records.log import Damaged
 from inferforge.store.store import row_of
 from inferforge.tasks.holding import where
@@ -64,7 +65,14 @@ def _held(caller: Caller, view: View) -> View:
     step, is_workers = view.get("next", ""), task.holder.is_worker or not task.held_by
     if step.startswith(("iforge run", "iforge verify", "iforge logs")):
         step = f"iforge run {task.id} --temporal" if is_workers else ""
-    return view | {"held": where(task), "reason": ": ".join(filter(None, [where(task), view["reason"]])), "next": step}
+    held = where(task)
+    if task.state == "running":  # only its records say so: its loop may have stopped, or be yet to be run again
+        last = caller.store.records(task.id)[-1]
+        age = show_duration(max(1, round((datetime.now(UTC) - last.at).total_seconds())))
+        held += (
+            f", {'with no step since a person acted' if last.actor.startswith('person') else 'last heard'} {age} ago"
+        )
+    return view | {"held": held, "reason": ": ".join(filter(None, [held, view["reason"]])), "next": step}
 
 
 @operation("person")
