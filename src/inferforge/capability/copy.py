@@ -8,6 +8,7 @@ from inferforge.git import git
 from inferforge.records.files import locked
 from inferforge.skills.read import REPOS, Items, read_folder, write_folder
 from inferforge.tasks.contract import SKILLS
+from inferforge.tasks.state import ENDINGS, UNFINISHED
 from inferforge.workspace.root import Workspace
 from inferforge.workspace.vault import PLAIN_GIT
 
@@ -24,6 +25,14 @@ def _place(spare: str) -> tuple[Path, dict[str, str]]:
     return folder, {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": f"{spare}/index"}
 
 
+def _in_use(workspace: Workspace) -> list[str]:
+    """The bases of a team's Capability Tasks whose work may yet be taken up. Each clone makes commits of its own."""
+    store, states = workspace.store, (*UNFINISHED, "verified", *ENDINGS)
+    rows = store.query(lambda index: index.rows(states)) if store.sharing.team else ()
+    bases = (store.load(row.id).contract.context.base for row in rows if row.type == "capability")
+    return sorted({base[SKILLS] for base in bases if SKILLS in base})
+
+
 def commit_of(workspace: Workspace, items: Items, version: str) -> str:
     """It follows that of the baseline before, so a successor's work is merged onto a newer one."""
     vault = workspace.repos.vault(SKILLS)
@@ -36,8 +45,12 @@ def commit_of(workspace: Workspace, items: Items, version: str) -> str:
         vault.git("add", "--all", "--force", env=env, cwd=folder)
         tree = vault.git("write-tree", env=env)
         last = vault.git("for-each-ref", "--format=%(objectname)", _LAST)
-        if not last or vault.tree(last) != tree:
-            last = vault.git("commit-tree", *["-p", last] * bool(last), "-m", f"The baseline {version[:12]}", tree)
+        others = [
+            each for each in _in_use(workspace) if vault.has(each) and not (last and vault.is_ancestor(each, last))
+        ]
+        if others or not last or vault.tree(last) != tree:
+            parents = (word for each in (last, *others) if each for word in ("-p", each))
+            last = vault.git("commit-tree", *parents, "-m", f"The baseline {version[:12]}", tree)
             vault.pin(last)
             vault.set_ref(_LAST, last)
         return last

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from inferforge.capability import copy, rules
 from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import nap
-from inferforge.loop import purse
+from inferforge.loop import holding, purse
 from inferforge.loop.advance import advance
 from inferforge.loop.driver import driving
 from inferforge.loop.executor import Executor, named
@@ -198,6 +198,10 @@ class ReplayCheck(Check):
         """Run it until it ends or needs a person. A fault in the set-up stops the check, and is not counted."""
         (task, executor), workspace, owner = begun, self._workspace, self.setting.task
         with driving(workspace, task.id), ExitStack() as stack:
+            if workspace.store.is_elsewhere(task) and (task.launched or task.state in UNFINISHED):
+                if (payer := workspace.store.load(owner)).state in UNFINISHED:  # it goes where that has gone
+                    workspace.store.check_ours(payer)
+                task = holding.take(workspace, task.id, progress, off=task.held_by)
             stack.callback(self._pay, task.id)
             while task.launched or task.state == "running" or task.waits_for in ("repair", *NO_PERSON):
                 payer = self._pay(task.id)

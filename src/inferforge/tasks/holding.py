@@ -15,7 +15,7 @@ def is_work(task: Task, event: AnyEvent, actor: Actor) -> bool:
     """Whether the event rests on worktrees and processes, which only the holder has."""
     if actor == CLERK or isinstance(event, events.Taken | events.Reproduced):
         return False
-    if isinstance(event, events.Executed):
+    if isinstance(event, events.Executed | events.Replayed):  # later, they are a reproduction's
         return task.state in UNFINISHED
     by_hand = events.Opened | events.Proposed | events.Reported | events.Joined
     return actor.role != "person" or isinstance(event, by_hand)
