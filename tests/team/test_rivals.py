@@ -11,8 +11,10 @@ from support.evaluated import evaluated
 from support.forge import until
 from support.skilled import put
 
-from inferforge.errors import Waiting
+from inferforge.errors import Offline, Waiting
+from inferforge.journal.retraction import settle
 from inferforge.loop.advance import advance
+from inferforge.loop.driver import save
 from inferforge.ops import (
     constraints,
     decisions,
@@ -98,6 +100,21 @@ def test_work_on_an_approval_that_lost_goes_with_it(pair):
     alice.judge(task, "fail")
     agree(bob, alice)
     assert not bob.load(task).verdicts and "bob was first, and denied it (no)" in bob.losses()[-1]
+
+
+def test_what_an_overruled_agent_wrote_is_set_aside_as_no_record_names_its_model(pair):
+    (alice, bob), task = pair, shared(pair)
+    report = alice.put(task, "Before", "report.md")
+    save(alice.workspace, alice.ask(task))
+    agree(alice, bob)
+    steer.decide(bob.person, task, False, "no")
+    steer.decide(alice.person, task, True, "")
+    launch = events.Launched("1-b", "mine", "command")
+    alice.store.append(task, HARNESS, launch, events.Worked(launch, 1, alice.store.keep(b""), models=("strongest",)))
+    report.write_text("After")
+    agree(bob, alice)
+    assert (alice.load(task).coders, report.read_text()) == (set(), "Before")
+    assert [each.read_text() for each in alice.forge.root.glob(".forge/aside/*/report.md")] == ["After"]
 
 
 def test_of_two_ends_two_budgets_and_two_changes_of_an_edge_the_first_holds(pair):
@@ -354,6 +371,15 @@ def test_a_retraction_reaches_what_a_colleague_built_on_it_meanwhile(pair, first
     assert alice.losses() == []
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_constraint_reaches_a_task_that_a_colleague_made_meanwhile(pair, first):
+    alice, bob = pair
+    notice = constraints.constrain(bob.person, "Keep FP8 off", "an outage").notice
+    task = alice.new(draft("a"))["a"]
+    agree(pair[first], pair[1 - first])
+    assert [each.event for each in bob.store.records(task)[1:]] == [events.Clarified(notice)]
+
+
 def test_a_retraction_that_comes_after_an_acceptance_still_flags_it(pair):
     (alice, bob), task = pair, shared(pair)
     alice.judge(task)
@@ -362,6 +388,21 @@ def test_a_retraction_that_comes_after_an_acceptance_still_flags_it(pair):
     journal_notes.retract(bob.person, "it was noise", task)
     agree(alice, bob)
     assert (alice.load(task).state, [flag.reason for flag in alice.load(task).flags]) == ("delivered", ["it was noise"])
+
+
+def test_a_run_that_cannot_be_fetched_is_not_taken_to_be_free_of_a_retracted_tool(team, pair):
+    (alice, bob), (task, importer) = pair, shared(pair, draft("a"), draft("b", imports=["a"]))
+    alice.begin(task)
+    alice.store.append(task, HARNESS, events.Executed("bench", ".", {}, 0, 1, alice.store.keep(b"IFORGE_TOOL=bench@1")))
+    alice.judge(task)
+    agree(alice, bob)
+    away = team.blobs.rename(team.blobs.with_name("unmounted"))
+    assert list(journal_notes.retract(bob.person, "it miscounts", tool="bench@1")["missed"]) == [task]
+    with pytest.raises(Offline, match=f"a retraction may bear on Task {task}"):
+        settle(bob.store, bob.begin(importer))
+    away.rename(team.blobs)
+    settle(bob.store, bob.load(importer))
+    assert [each.run for each in bob.load(task).voided] == [1]
 
 
 @pytest.fixture
@@ -389,6 +430,22 @@ def test_of_two_releases_of_a_service_the_second_never_begins(pair, chat):
     assert [bool(bob.load(each).rollout.course) for each in tasks] == [True, False]
     assert "another Task had begun to change chat" in alice.losses()[0]
     assert f"Task {tasks[0]} is changing chat" in running.run(bob.person, tasks[1], here=True).reason
+
+
+@pytest.mark.parametrize("news", ["retraction", "constraint", "abandonment"])
+def test_a_release_that_began_before_it_heard_changes_nothing(pair, chat, news):
+    (alice, bob), task = pair, approved(pair[0])
+    agree(alice, bob)
+    evaluation = bob.load(bob.load(task).imports[0].task)
+    if news == "retraction":
+        journal_notes.retract(bob.person, "it was noise", evaluation.id)
+    elif news == "constraint":
+        constraints.constrain(bob.person, "No slower", "an outage", "ttft_p99 <= +1%")
+    else:
+        steer.abandon(bob.person, evaluation.imports[0].task, "it is wrong")
+    assert advance(alice.workspace, task, None, Progress()).rollout.course
+    agree(bob, alice)
+    assert (running.run(alice.person, task, here=True).waits_for, chat.running()) == ("repair", [80] * 4)
 
 
 def test_a_rollback_from_another_clone_undoes_a_release_that_had_ended_unheard(pair, chat):

@@ -4,22 +4,25 @@ The retractions are one log, and what a Task should carry follows from it and fr
 records whatever is missing. So it is safe to repeat, and mends what a crash, a merge or a Task that was away left out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from typing import TypeVar
 
-from inferforge.errors import ForgeError
+from inferforge.errors import ForgeError, Offline
 from inferforge.graph.edges import reach
 from inferforge.journal import books, tools
 from inferforge.journal.books import IMPORT, Imported, Noted, Retracted
 from inferforge.records.files import locked
-from inferforge.records.log import FORMAT, Record
+from inferforge.records.log import FORMAT, Damaged, Record
 from inferforge.store.store import Store
 from inferforge.tasks.events import AnyEvent, Executed, Flag, Flagged, Moved, Voided
 from inferforge.tasks.life import CLERK, HARNESS, goal_met, has_lost_its_pass
 from inferforge.tasks.state import ENDINGS, Task, fold
 from inferforge.tasks.verdict import Verdict
+
+T = TypeVar("T")
 
 
 def _targets(text: str) -> list[tuple[str | None, int | None]]:
@@ -61,17 +64,34 @@ class Ground:
         self._tools = [(each.tool, each) for each in self.retractions if each.tool]
         self._tasks: dict[str, Task] = {}
         self._imports = cache(lambda: {each.id: each for each in books.imports(store).events()})
-        self._cites = cache(lambda blob: _targets(self._text(blob)))
-        self._stated = cache(lambda command, blob: tools.stated(command, self._text(blob)))
+        self._gaps: list[Offline] = []  # one for each time that a blob could not be fetched
+        self._cites = self._reading(_targets)
+        self._stated = self._reading(lambda text, command: tools.stated(command, text))
 
     def load(self, task_id: str) -> Task:
         if task_id not in self._tasks:
             self._tasks[task_id] = self._store.load(task_id)
         return self._tasks[task_id]
 
+    def _reading(self, parse: Callable[..., T]) -> Callable[..., T]:
+        """Of a blob, once. One that is lost says nothing; one that is out of reach leaves a gap."""
+        parsed = cache(lambda blob, *more: parse(self._text(blob), *more))
+
+        def read(blob: str, *more: str) -> T:
+            try:
+                return parsed(blob, *more)
+            except Offline as error:
+                self._gaps.append(error)
+                return parse("", *more)
+
+        return read
+
     def _text(self, blob: str) -> str:
-        with suppress(ForgeError):  # blobs do not travel with a clone
-            return self._store.journal.blobs.get(blob).decode(errors="replace")
+        blobs = self._store.journal.blobs
+        if self._gaps and not blobs.path(blob).exists():  # each try may be slow to fail
+            raise self._gaps[0].with_traceback(None)
+        with suppress(Damaged):
+            return blobs.get(blob).decode(errors="replace")
         return ""
 
     def _named(self, of: str, *, verdict: int = 0, run: int = 0) -> list[Retracted]:
@@ -81,7 +101,7 @@ class Ground:
         return [_flag(each, f"{what} used {tool}") for tool, each in self._tools if tools.is_among(tool, used)]
 
     def tools_of_run(self, run: Executed) -> list[str]:
-        return [*self._stated(run.command, run.output), *tools.of_commits(run.commits)]
+        return [*self._stated(run.output, run.command), *tools.of_commits(run.commits)]
 
     def of_run(self, task: Task, number: int) -> list[Flag]:
         named = [_flag(each, f"run {number} is retracted") for each in self._named(task.id, run=number)]
@@ -184,16 +204,20 @@ class Ground:
     def spread(self, ids: Iterable[str], *, preview: bool = False) -> dict[str, ForgeError]:
         """Bring these Tasks up to date, and what imports those that change. Returns those that could not be."""
         wanted, missed, has_changed = dict.fromkeys(ids), dict[str, ForgeError](), True
+        unsure = dict[str, ForgeError]()
         while has_changed:
             has_changed = False
             for task_id in [each for each in wanted if each not in missed]:
+                gaps = len(self._gaps)
                 try:
                     if self._mend(task_id, preview=preview):
                         wanted |= dict.fromkeys(_importers(self._store, task_id))
                         has_changed = True
                 except ForgeError as error:  # it is away, or damaged
                     missed[task_id] = error
-        return missed
+                if self._gaps[gaps:]:
+                    unsure[task_id] = self._gaps[0]
+        return unsure | missed
 
 
 def _importers(store: Store, task_id: str) -> list[str]:
@@ -201,11 +225,17 @@ def _importers(store: Store, task_id: str) -> list[str]:
 
 
 def settle(store: Store, task: Task) -> None:
-    """Bring up to date the flags of a Task, of all that it builds on, and of what imports it."""
+    """Bring up to date the flags of a Task, of all that it builds on, and of what imports it.
+
+    Raises Offline, once all else is done, if some of what it builds on could not be fetched.
+    """
     if (ground := Ground(store)).retractions:
         with locked(store.lock("flags")):
             upstream = reach(task.id, lambda node: [each.task for each in ground.load(node).imports])
-            ground.spread([*reversed(upstream), *_importers(store, task.id)])
+            missed = ground.spread([*reversed(upstream), *_importers(store, task.id)])
+        for each in upstream:
+            if isinstance(error := missed.get(each), Offline):
+                raise Offline(f"a retraction may bear on Task {each}, but {error.message}", error.hint, rule="V5")
 
 
 def flags_beside_tasks(store: Store, ground: Ground | None = None) -> dict[str, list[Flag]]:

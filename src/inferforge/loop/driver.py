@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from inferforge.errors import ForgeError, Waiting
+from inferforge.errors import ForgeError, Offline, Waiting
 from inferforge.progress import Progress
 from inferforge.records.files import is_locked, locked
 from inferforge.tasks.contract import ANY
@@ -57,7 +57,8 @@ def wake(workspace: Workspace, task: Task) -> Task:
     from inferforge.journal.retraction import settle
     from inferforge.loop.start import start
 
-    settle(store, task)
+    with suppress(Offline):  # it may start: each block's end looks again, and no Release goes without
+        settle(store, task)
     started = start(workspace, task)
     # If its edges have changed meanwhile, it begins again.
     task = store.update(task.id, HARNESS, lambda now: [started] * (now.state == "open" and now.imports == task.imports))

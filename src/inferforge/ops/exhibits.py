@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from inferforge.errors import Offline
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Damaged
 from inferforge.tasks.verdict import Verdict
@@ -53,7 +54,7 @@ def documents(caller: Caller, verdict: Verdict) -> list[Document]:
     def document(name: str, blob: str) -> Document:
         try:
             data = caller.store.journal.blobs.get(blob)
-        except Damaged as error:
+        except (Damaged, Offline) as error:
             return Document(name, "", str(error))
         if b"\0" in (shown := data[:MAX_DOCUMENT]):
             return Document(name, "", f"It is {len(data):,} bytes, and not text.")

@@ -25,7 +25,7 @@ class Shelf:
             from obstore.store import from_url
         except ImportError:
             hint = "In the checkout: pip install '.[buckets]'"
-            raise ForgeError(f"{self.place} needs the extra infer-forge[buckets].", hint) from None
+            raise Offline(f"{self.place} needs the extra infer-forge[buckets].", hint) from None
         # No client_options: they would replace all of the user's, such as AWS_ALLOW_HTTP and a proxy.
         return from_url(self.place, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)})
 

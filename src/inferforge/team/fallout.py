@@ -9,13 +9,17 @@ from typing import Any
 import msgspec
 
 from inferforge.errors import ForgeError
+from inferforge.graph.constraints import Constrained
 from inferforge.graph.edges import route
+from inferforge.graph.release import check_releasable, evaluation_of
 from inferforge.journal.retraction import Ground
 from inferforge.records import log
 from inferforge.records.files import locked
+from inferforge.store.constraints import book, constraints
 from inferforge.store.store import Store, task_in
 from inferforge.tasks.events import (
     AnyEvent,
+    Clarified,
     Closed,
     Created,
     Edge,
@@ -28,7 +32,7 @@ from inferforge.tasks.events import (
     Voided,
 )
 from inferforge.tasks.life import Actor
-from inferforge.tasks.state import ENDINGS
+from inferforge.tasks.state import ENDINGS, UNFINISHED, Task
 from inferforge.team import folder, overruled
 from inferforge.team.arrivals import Arrived, Change, read_logs
 from inferforge.team.overruled import Overruled
@@ -63,6 +67,11 @@ def _moves(*states: str) -> Callable[[AnyEvent], bool]:
     return lambda event: isinstance(event, Moved) and event.to in states
 
 
+def _notice(constraint: Constrained, task: Task) -> list[Clarified]:
+    is_bound = task.state in UNFINISHED and not task.contract.replays and constraint.binds(task.contract.workstream)
+    return [Clarified(constraint.notice)] * (is_bound and not constraint.is_known_to(task))
+
+
 class Fallout:
     def __init__(self, workspace: Workspace, theirs: str, unsent: Mapping[str, list[Change]]) -> None:
         self._workspace, self._store, self._theirs, self._unsent = workspace, workspace.store, theirs, unsent
@@ -81,7 +90,8 @@ class Fallout:
                     break
                 lost += more
         self._flag(theirs, lost)
-        return lost
+        self._constrain(theirs, arrived)
+        return [*lost, *self._unreleasable()]
 
     def _flag(self, theirs: Iterable[str], lost: list[Overruled]) -> None:
         """One side may have built on what the other retracted (V5)."""
@@ -90,6 +100,35 @@ class Fallout:
             ids = [*self._ours, *filter(None, (task_in(each.place) for each in lost))]
             with locked(self._store.lock("flags")):
                 ground.spread([*ids, *(theirs if flags or "retractions" in self._unsent else ())])
+
+    def _constrain(self, theirs: Mapping[str, list[AnyEvent]], arrived: Arrived) -> None:
+        """Tell of a constraint each Task that the other side made meanwhile (R4)."""
+        store, sides = self._store, ((self._ours, arrived.lines), (theirs, self._unsent))
+        made = [
+            task_id
+            for side, other in sides
+            if "constraints" in other
+            for task_id, events in side.items()
+            if events and isinstance(events[0], Created)
+        ]
+        in_force = constraints(store) if made else []
+        for record in book(store).records() if in_force else ():
+            if isinstance(new := record.event, Constrained) and new in in_force:
+                for task_id in made:
+                    with suppress(ForgeError):  # it is away, or damaged
+                        store.update(task_id, Actor.of(record.actor), partial(_notice, new))
+
+    def _unreleasable(self) -> Iterator[Overruled]:
+        """A Release's first command waits until its beginning has landed, so that is asked again (R5)."""
+        store = self._store
+        for task_id, events in self._ours.items():
+            for event in (each for each in events if isinstance(each, Embarked)):
+                if (task := store.load(task_id)).contract.type == "release" and not task.executions:
+                    try:
+                        check_releasable(evaluation_of(task, store.load), store.load, constraints(store))
+                    except ForgeError as error:
+                        why = error.message.removesuffix(".")
+                        yield from self._overrule(self._place(task_id), why, partial(eq, event))
 
     def _renamed(self) -> Iterator[Overruled]:
         """What a copied workspace has not yet sent goes under its new name, and with it the Tasks that it took."""
@@ -152,6 +191,9 @@ class Fallout:
         ends = {event["to"] for event in events if event["type"] == "moved"}
         if "started" in kinds and not task.started:
             folder.set_aside(self._workspace, task_id)
+        elif kinds & {"launched", "worked"} and task.held_by == store.clone and task.state in UNFINISHED:
+            with suppress(ForgeError):  # no record would say which model wrote what is there (G8)
+                folder.restore(self._workspace, task, afresh=True)
         if kinds & {"judged", "executed"}:  # their numbers now name another clone's
             voided = {event["flag"]["retraction"] for event in events if event["type"] == "voided"}
             yield from self._overrule("retractions", why, lambda e: e["id"] in voided and e.get("of") == task_id)

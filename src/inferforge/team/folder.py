@@ -86,14 +86,15 @@ def _stored(workspace: Workspace, top: Path, name: str) -> str | None:
     return None
 
 
-def restore(workspace: Workspace, task: Task) -> Path:
+def restore(workspace: Workspace, task: Task, *, afresh: bool = False) -> Path:
     """The Task's folder, with each file that the clone which has it has changed since we last looked.
 
-    A person's edit here stays until that clone changes the same file, and is then set aside.
+    A person's edit here stays until that clone changes the same file, and is then set aside. `afresh` sets all
+    aside, though this clone has the Task.
     """
     top, note, store = workspace.task_folder(task.id), _note(workspace, task.id, "restored"), workspace.store
     is_copy = not task.holder and store.sharing.team and (note.exists() or not top.exists())
-    if not (is_copy or store.is_elsewhere(task)):
+    if not (afresh or is_copy or store.is_elsewhere(task)):
         return top
     kept = task.kept or Kept(task.verdicts[-1].artifacts if task.verdicts else {})
     if not all(is_inside(name) and name.partition("/")[0] not in task.commits for name in kept.files):
@@ -101,7 +102,7 @@ def restore(workspace: Workspace, task: Task) -> Path:
     with locked(note.with_suffix(".lock")):
         had = msgspec.json.decode(note.read_bytes(), type=_Copy) if note.exists() and top.exists() else None
         has_code = any((top / name).exists() for name in task.commits)
-        if not had or (has_code and had.commits != task.commits):
+        if afresh or not had or (has_code and had.commits != task.commits):
             had = _Copy()
             _tell(workspace, task, set_aside(workspace, task.id))
             write_whole(note, msgspec.json.encode(had))
