@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from inferforge.records.blobs import fingerprint
+from inferforge.team import overruled
 from inferforge.workspace.root import Workspace
 
 STATES = {"vmfrj7qw": "delivered", "xtww4jjh": "handed_off", "j4rm947d": "verified", "e95kstc6": "abandoned"}
@@ -37,3 +38,22 @@ def test_format_1_opens_whole(workspace):
         2,
         {"coder"},
     )
+
+
+def test_a_teams_format_1_opens_whole(workspace):
+    """Alice's agent was at work when Bob took the Task over, and she abandoned it after he had accepted it."""
+    shutil.copytree(
+        Path(__file__).with_name("format-1-team"), journal := workspace.root / "journal", dirs_exist_ok=True
+    )
+    store = Workspace(workspace.root).store
+    task = store.load("fatbr5hc")
+    for folder, records in (
+        (store.journal.logs(task.id), store.records(task.id)),
+        (journal / "overruled", overruled.book(store).records()),
+    ):
+        stored = [json.loads(line) for log in folder.iterdir() for line in log.read_text().splitlines()]
+        assert holds(json.loads(msgspec.json.encode(records)), sorted(stored, key=lambda each: each["clock"]))
+    assert (task.state, task.author, task.holder.host) == ("delivered", "alice", "bob@example")
+    assert ([run.is_lost for run in task.blocks[1].runs], task.coders) == ([True, False], {"coder-1"})
+    assert (list(task.kept.files), task.kept.programs) == (["report.md", "try.sh"], ("try.sh",))
+    assert "alice left it abandoned (too slow), which is overruled" in workspace("task", "show", task.id)
