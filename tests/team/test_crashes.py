@@ -281,13 +281,15 @@ def test_an_edited_log_is_never_pushed(team, pair):
 
 def test_records_go_whatever_the_user_has_git_ignore_and_drafts_do_not(team, pair, tmp_path):
     bob = pair[1]
-    (tmp_path / "ignore").write_text("*.jsonl\n")
+    (tmp_path / "ignore").write_text("*.jsonl\n*.pem\n")
+    (bob.store.journal.folder / "own.pem").write_text("a key\n")
     git(bob.store.journal.folder, "config", "core.excludesFile", tmp_path / "ignore")
     own_log(bob).with_name(".some.jsonl.0badf00d").write_text("a draft\n")
     tell(bob, "second")
     sync(bob)
     assert "second" in landed(team)
     assert "a draft" not in landed(team)
+    assert "own.pem" not in git(team.remote, "ls-tree", "--name-only", "main")
 
 
 def test_a_remote_with_what_is_no_record_changes_nothing_here(team, pair):

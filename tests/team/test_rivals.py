@@ -321,6 +321,17 @@ def test_a_take_over_loses_to_work_that_it_had_not_seen_and_fences_what_came_lat
         alice.begin(task)
 
 
+def test_a_command_of_a_clone_that_lost_the_task_is_not_added_once_its_successor_has_ended_it(pair):
+    (alice, bob), task = pair, shared(pair)
+    alice.begin(task)
+    agree(alice, bob)
+    bob.store.append(task, HARNESS, bob.store.taking(bob.load(task)))
+    bob.judge(task)
+    alice.store.append(task, HARNESS, events.Executed("bench", ".", {}, 0, 1, alice.store.keep(b"late")))
+    agree(bob, alice)
+    assert (bob.load(task).state, bob.load(task).executions, len(bob.losses())) == ("verified", [], 1)
+
+
 def test_a_person_steers_a_task_that_another_clone_has(pair):
     (alice, bob), ids = pair, shared(pair, *map(draft, "abcd"))
     for each in ids:

@@ -22,7 +22,7 @@ def test_a_task_is_shown_with_its_clone_and_the_loser_of_two_decisions_is_shown_
     bob("block", "open", task, "Try it", "--exit", "It is done")
     forge("sync")
     expect(visit(f"task/{task}")).to_contain_text("ith bob@")
-    expect(visit()).to_contain_text(re.compile(r"with bob@.*, with no step since a person acted \d"))
+    expect(visit()).to_contain_text(re.compile(r"with bob@.*, no step since a person acted \d"))
     expect(visit().get_by_role("link", name="logs")).to_have_count(0)
 
     asking = events.Requested("push", "push it"), events.Moved("waiting", "push it", "approval")

@@ -16,7 +16,7 @@ from inferforge.ops.caller import Caller, operation
 from inferforge.points.units import show_duration
 from inferforge.records.log import Damaged
 from inferforge.store.store import row_of
-from inferforge.tasks.holding import where
+from inferforge.tasks.holding import is_with_the_workers, where
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
 
@@ -60,18 +60,15 @@ def located(caller: Caller, view: View) -> View:
 
 
 def _held(caller: Caller, view: View) -> View:
-    if not caller.store.is_elsewhere(task := caller.store.load(view["id"])) or not task.holder:
+    if not caller.store.is_elsewhere(task := caller.store.load(view["id"])):
         return view
-    step, is_workers = view.get("next", ""), task.holder.is_worker or not task.held_by
-    if step.startswith(("iforge run", "iforge verify", "iforge logs")):
-        step = f"iforge run {task.id} --temporal" if is_workers else ""
+    if (step := view.get("next", "")).startswith(("iforge run", "iforge verify", "iforge logs")):
+        step = f"iforge run {task.id} --temporal" if is_with_the_workers(task) else ""
     held = where(task)
     if task.state == "running":  # only its records say so: its loop may have stopped, or be yet to be run again
         last = caller.store.records(task.id)[-1]
         age = show_duration(max(1, round((datetime.now(UTC) - last.at).total_seconds())))
-        held += (
-            f", {'with no step since a person acted' if last.actor.startswith('person') else 'last heard'} {age} ago"
-        )
+        held += f", no step since a person acted {age} ago" if last.actor.startswith("person") else f", as of {age} ago"
     return view | {"held": held, "reason": ": ".join(filter(None, [held, view["reason"]])), "next": step}
 
 

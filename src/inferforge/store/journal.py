@@ -11,8 +11,8 @@ from inferforge.records.files import locked, write_whole
 from inferforge.store.repository import Repository
 from inferforge.store.sharing import Sharing
 
-# These go before the user's own rules, which may well ignore `*.jsonl`. A hidden file is a draft of `write_whole`.
-_EXCLUDED = b"\n!*\n.*\n*~\n!.gitignore\n!.gitattributes\n"
+# These win over the user's global rules, which may well ignore `*.jsonl`. A hidden file is a draft of `write_whole`.
+_EXCLUDED = b"!*/\n!*.jsonl\n!/skills/**\n!/branches/**\n!/wiki/**\n.*\n*~\n!.gitignore\n!.gitattributes\n"
 STALE = 5  # seconds, for which a person's own git may hold a lock here
 
 
@@ -71,7 +71,7 @@ class Journal(Repository):
         path = self.folder / ".git" / "info" / "exclude"
         rules = path.read_bytes() if path.exists() else b""
         if _EXCLUDED not in rules and (self.folder / ".git" / "HEAD").exists():
-            write_whole(path, rules + _EXCLUDED, durably=False)
+            write_whole(path, _EXCLUDED + rules, durably=False)  # what they exclude just here stays so
 
     def unlock(self) -> None:
         """Remove the lock files of a git that was killed. The caller is the only one that may fetch."""

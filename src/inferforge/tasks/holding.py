@@ -21,6 +21,10 @@ def is_work(task: Task, event: AnyEvent, actor: Actor) -> bool:
     return actor.role != "person" or isinstance(event, by_hand)
 
 
+def is_with_the_workers(task: Task) -> bool:
+    return bool(task.holder and task.state in UNFINISHED and (task.holder.is_worker or not task.held_by))
+
+
 def where(task: Task) -> str:
     if not (held := task.holder) or not held.clone:
         return "with the team's workers"
@@ -29,6 +33,7 @@ def where(task: Task) -> str:
 
 def elsewhere(task: Task) -> Elsewhere:
     hint = f"To go on here, from its last synced block: iforge sync {task.id} --take-over"
+    hint = f"To have a worker go on: iforge run {task.id} --temporal. {hint}" if is_with_the_workers(task) else hint
     return Elsewhere(f"Task {task.id} is {where(task)}.", hint, rule="G3")
 
 

@@ -15,7 +15,7 @@ from inferforge.errors import ForgeError
 from inferforge.records.log import FORMAT, Record
 from inferforge.tasks import events
 from inferforge.tasks.events import AnyEvent, Closed, Decided, Moved, Started, Taken
-from inferforge.tasks.holding import check_holder, is_work
+from inferforge.tasks.holding import check_holder, is_work, where
 from inferforge.tasks.life import CLERK, Actor, allow
 from inferforge.tasks.state import ENDINGS, NO_PERSON, UNFINISHED, Task, fold
 
@@ -223,6 +223,9 @@ def rebase(
     """Ours, as they follow `before` and `theirs`, and what is overruled. A Task's creation never is."""
     writes, landed = _writes(ours), [*before, *theirs]
     line = _Rebase(task_id, landed or writes.pop(0), theirs, clone)
+    was_taken = before and (then := fold(task_id, before)).held_by == clone != line.task.held_by
+    if was_taken and then.state in UNFINISHED:  # a command that ran for it is work, though it has ended by now
+        bar = _with_commands(bar, f"Task {task_id} is {where(line.task)}")
     # Hours of work must not be lost to a pause that nobody had heard of, nor may they end it. It comes after them.
     if pause := _unheard_pause(line.task, theirs, ours, clone):
         was = next(move for move in reversed(line.task.moves) if move.waits_for != "resume")
@@ -232,6 +235,10 @@ def rebase(
     if pause and line.task.state in UNFINISHED and line.task.waits_for != "resume":
         line.add([replace(pause, at=ours[-1].at + _MOMENT)], is_ours=False)
     return line.records[len(landed) :], losses
+
+
+def _with_commands(bar: Bar, why: str) -> Bar:
+    return lambda event: why if isinstance(event, events.Executed | events.Replayed) else bar(event)
 
 
 def _unheard_pause(task: Task, theirs: Records, ours: Records, clone: str) -> Record[AnyEvent] | None:
