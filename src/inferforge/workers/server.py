@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -115,6 +115,8 @@ class Server:
         return self.result(self.begin(work))
 
     def result(self, begun: Future[T]) -> T:
+        while not wait([begun], 0.5).done:  # a signal that comes just as a wait begins does not end it
+            pass
         try:
             return begun.result()
         except RPCError as error:
