@@ -84,8 +84,9 @@ def turns(temporal, task_id):
 
 
 def is_attached(temporal, task_id):
+    """When its turn was last heard, if it has been."""
     found = temporal.ask("workflow", "describe", f"--workflow-id=iforge-task-{task_id}").get("pendingActivities", [])
-    return any(each["activityType"]["name"] == "turn" and "lastHeartbeatTime" in each for each in found)
+    return next((each.get("lastHeartbeatTime") for each in found if each["activityType"]["name"] == "turn"), None)
 
 
 def is_attached_again(temporal, task_id):
@@ -102,12 +103,12 @@ def test_an_agent_runs_on_and_keeps_its_slot_while_its_worker_the_server_and_the
     until(lambda: is_attached_again(temporal, first))
     until(lambda: turns(temporal, second).count("COMPLETED") >= 2)  # a look, and a turn that found no slot
 
-    before = turns(temporal, first).count("TIMED_OUT")
     temporal.kill()
     until(lambda: "Loops run on" in worker.log.read_text())
     time.sleep(3)  # the heartbeat: with the server away, nothing shows that it has passed
     temporal.start()
-    until(lambda: turns(temporal, first).count("TIMED_OUT") > before and is_attached(temporal, first))
+    before = is_attached(temporal, first)  # the turn times out, unless a heartbeat gets there before the server's timer
+    until(lambda: is_attached(temporal, first) not in (None, before))
 
     temporal.kill()
     for path in tmp_path.glob("temporal.db*"):
