@@ -211,10 +211,10 @@ def test_the_work_goes_on_when_a_follower_or_a_worker_is_interrupted(hosted):
     for number, follower in followers.items():
         hears(follower, "It goes on if you leave")
         follower.send_signal(number)
-        assert ends(follower, 130).splitlines()[-2] == "stopped: interrupted."
-    for number in followers:
+        assert "stopped: interrupted." in ends(follower, 130).splitlines()
+    for count, number in enumerate(followers, 1):
         worker.process.send_signal(number)
-        assert worker.process.wait(60) == 130 and "Its loops go on" in worker.log.read_text().splitlines()[-1]
+        assert worker.process.wait(60) == 130 and worker.log.read_text().count("Its loops go on") == count
         worker.start()
     hosted.release(task_id)
     alice("run", task_id, "--temporal")

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from itertools import takewhile
@@ -94,6 +95,7 @@ def iforge() -> None:
 def _interrupt(number: int, frame: object) -> None:
     for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(other, signal.SIG_IGN)  # a second one must not break off the clean-up
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # one may have just been made
     raise KeyboardInterrupt
 
 
