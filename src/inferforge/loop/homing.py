@@ -19,7 +19,7 @@ from inferforge.records.files import write_whole
 from inferforge.store.trips import Trip
 from inferforge.tasks.events import AnyEvent, Launched, Snapshotted, Started
 from inferforge.tasks.state import UNFINISHED, Task
-from inferforge.team.folder import is_inside, loose_files
+from inferforge.team.folder import aside_for, is_inside, loose_files
 from inferforge.workspace import code
 from inferforge.workspace.checkout import remove
 from inferforge.workspace.root import Workspace
@@ -123,8 +123,7 @@ def unpack(workspace: Workspace, task: Task, trip: Trip, *, is_whole: bool) -> P
     It is safe to repeat. Unless what was fetched `is_whole`, a file that it lacks stays.
     """
     top, kept = workspace.task_folder(task.id), kept_folder(workspace, trip)
-    # As deep as the Task's folder, so that a worktree's link to its vault holds.
-    aside = workspace.scratch / "aside" / f"{task.id}-{os.urandom(3).hex()}"
+    aside = aside_for(workspace, task.id)
 
     def set_aside(folder: Path, name: str) -> None:
         if os.path.lexists(folder / name) and not os.path.lexists(aside / name):

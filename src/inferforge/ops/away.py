@@ -27,7 +27,7 @@ from inferforge.nodes import claims, mirror, stay
 from inferforge.nodes.registry import Registry
 from inferforge.ops import lodging, team
 from inferforge.ops.caller import Caller, operation
-from inferforge.points.units import show_duration
+from inferforge.points.units import show_age
 from inferforge.progress import Progress
 from inferforge.records.files import locked
 from inferforge.store.store import clean, new_id
@@ -209,7 +209,7 @@ def _sync(caller: Caller, task_id: str, patience: float, *, files: bool) -> None
 
 
 def _age(trip: Trip) -> str:
-    return show_duration(max(1, round(time.time() - trip.heard)))
+    return show_age(time.time() - trip.heard)
 
 
 def look(caller: Caller, ids: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from inferforge.errors import ForgeError, Offline
 from inferforge.git import git
 from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
-from inferforge.points.units import show_duration
+from inferforge.points.units import show_age
 from inferforge.records.blobs import fingerprint
 from inferforge.records.shelf import Shelf
 from inferforge.team.exchange import heard
@@ -112,7 +112,7 @@ def _team(workspace: Workspace) -> Diagnosis:
         Shelf(team.blobs).check()
     except ForgeError as error:
         return Diagnosis("team", "note", str(error))
-    line = f"{team.journal}, last heard from {show_duration(max(1, round(age)))} ago"
+    line = f"{team.journal}, last heard from {show_age(age)} ago"
     if (workspace.store.sharing.folder / "failed").exists():
         return Diagnosis("team", "note", f"{line}; a sync has failed since, and `iforge sync` says why")
     return Diagnosis("team", "ok", line)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from inferforge.errors import ForgeError
-from inferforge.points.units import show_duration
+from inferforge.points.units import show_age
 from inferforge.progress import Progress
 from inferforge.store.store import Store, task_in
 from inferforge.tasks.life import Actor
@@ -50,7 +50,7 @@ def catch_up(workspace: Workspace, progress: Progress) -> None:
             tell_of_losses(workspace.store, progress, began)
     except ForgeError as error:
         age = exchange.heard(workspace)
-        since = f"last heard from {show_duration(max(1, round(age)))} ago" if age < inf else "not yet heard from"
+        since = f"last heard from {show_age(age)} ago" if age < inf else "not yet heard from"
         progress.step(f"the team was {since}: {error.message}")
 
 

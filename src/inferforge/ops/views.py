@@ -13,7 +13,7 @@ from inferforge.graph.ready import NotYet
 from inferforge.loop.driver import is_driven, next_step
 from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
-from inferforge.points.units import show_duration
+from inferforge.points.units import show_age
 from inferforge.records.log import Damaged
 from inferforge.store.store import row_of
 from inferforge.tasks.holding import is_with_the_workers, where
@@ -67,7 +67,7 @@ def _held(caller: Caller, view: View) -> View:
     held = where(task)
     if task.state == "running":  # only its records say so: its loop may have stopped, or be yet to be run again
         last = caller.store.records(task.id)[-1]
-        age = show_duration(max(1, round((datetime.now(UTC) - last.at).total_seconds())))
+        age = show_age((datetime.now(UTC) - last.at).total_seconds())
         held += f", no step since a person acted {age} ago" if last.actor.startswith("person") else f", as of {age} ago"
     return view | {"held": held, "reason": ": ".join(filter(None, [held, view["reason"]])), "next": step}
 

@@ -43,3 +43,8 @@ def show_duration(time: float) -> str:
             else f"{minutes // (24 * 60)} days"
         )
     return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{rest} s"
+
+
+def show_age(age: float) -> str:
+    """Of news, in whole seconds, and never none."""
+    return show_duration(max(1, round(age)))

@@ -140,7 +140,7 @@ class Store:
     def receive(self, trip: Trip, data: bytes, vet: Callable[[AnyEvent], None]) -> Task:
         """Add the next lines of that log, if they go on from our last record and the rules allow every one."""
         with self._locked(trip.task):
-            task, lines = self.load(trip.task), data.split(b"\n")[:-1]
+            task, lines = self.load(trip.task), log.whole_lines(data)
             if not (now := self.trips.away(trip.task)) or now.id != trip.id:
                 raise ForgeError(f"Task {task.id} was taken back from {trip.node.name}.")
             self.check_ours(task)

@@ -108,7 +108,10 @@ def restore(workspace: Workspace, task: Task, *, afresh: bool = False) -> Path:
             write_whole(note, msgspec.json.encode(had))
         stale = [name for name, blob in had.files.items() if kept.files.get(name) != blob]
         new = [name for name, blob in kept.files.items() if had.files.get(name) != blob or not (top / name).exists()]
-        contents, aside = {name: store.journal.blobs.get(kept.files[name]) for name in new}, _aside(workspace, task.id)
+        contents, aside = (
+            {name: store.journal.blobs.get(kept.files[name]) for name in new},
+            aside_for(workspace, task.id),
+        )
         for name in (*stale, *new):
             _clear(top, name, (had.files.get(name), kept.files.get(name)), aside)
         _tell(workspace, task, aside if aside.exists() else None)
@@ -139,14 +142,14 @@ def _note(workspace: Workspace, task_id: str, kind: str) -> Path:
     return workspace.store.sharing.folder / kind / f"{task_id}.json"
 
 
-def _aside(workspace: Workspace, task_id: str) -> Path:
+def aside_for(workspace: Workspace, task_id: str) -> Path:
     """As deep as the Task's folder, so that a worktree's link to its vault holds."""
     return workspace.scratch / "aside" / f"{task_id}-{os.urandom(3).hex()}"
 
 
 def set_aside(workspace: Workspace, task_id: str) -> Path | None:
     """Move a stale folder out of the way."""
-    aside, moved = _aside(workspace, task_id), None
+    aside, moved = aside_for(workspace, task_id), None
     aside.parent.mkdir(exist_ok=True)
     for folder in (workspace.task_folder(task_id), workspace.scratch / "parked" / task_id):
         with suppress(FileNotFoundError):
