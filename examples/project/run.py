@@ -31,7 +31,6 @@ def set_up(root, port):
     shutil.copytree(HERE / "workspace", root, ignore=ignore, dirs_exist_ok=True)
     (root / "forge.yaml").write_text((root / "forge.yaml").read_text().replace(":PORT", f":{port}"))
     engine = shutil.copytree(HERE / "engine", root / "stack/engine", ignore=ignore)
-    (engine / ".gitignore").write_text("__pycache__/\n")
     who = ["-c", "user.name=example", "-c", "user.email=example@example.invalid", "-c", "commit.gpgsign=false"]
     for words in (["init", "-qb", "main"], ["add", "."], [*who, "commit", "-qm", "Add the simulated engine"]):
         subprocess.run(["git", *words], cwd=engine, check=True)

@@ -1,6 +1,10 @@
-"""The simulated engine: `serve.py PORT` streams made-up words, as slowly as the cost model says."""
+"""The simulated engine: `serve.py --port PORT` streams made-up words, as slowly as the cost model says.
+
+A setting is a variable, or a flag of the same name: CHUNK=16384 or --chunk 16384.
+"""
 
 import json
+import os
 import random
 import sys
 import time
@@ -8,7 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cost import cost
 
-COST = cost()
+FLAGS = zip(sys.argv[1::2], sys.argv[2::2], strict=True)
+SETTINGS = os.environ | {flag[2:].upper().replace("-", "_"): value for flag, value in FLAGS}
+COST = cost(SETTINGS)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -49,4 +55,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 ThreadingHTTPServer.request_queue_size = 128
-ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+ThreadingHTTPServer(("127.0.0.1", int(SETTINGS["PORT"])), Handler).serve_forever()
