@@ -83,7 +83,7 @@ def test_a_spent_budget_ends_in_a_handoff_that_a_new_task_can_import(workspace, 
     assert task["handoff"]["start"] == "Try runtime.env.SPEED=200."
 
     imports = TIMED.replace("point: speed.yaml", "imports: [%s]")
-    assert workspace.json("run", workspace.task(imports % (first, 200)), code=1)["error"]["rule"] == "T3"
+    assert workspace.json("run", workspace.task(imports % (first, 200)), code=1)["error"]["rule"] == "R3"
     (task,) = workspace.json("run", workspace.task(imports % (f"{{task: {first}, also: [handed_off]}}", 200)))
     assert [item["status"] for item in task["context"]] == ["verified"] * 2 + ["assumed"] * 5
     assert {item["source"] for item in task["context"]} == {f"Task {first}"}

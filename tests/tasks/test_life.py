@@ -9,6 +9,7 @@ from support.examples import contract
 from inferforge.errors import ForgeError
 from inferforge.records.log import Record
 from inferforge.tasks import events as e
+from inferforge.tasks.contract import Budget
 from inferforge.tasks.life import HARNESS, Actor, allow
 from inferforge.tasks.state import fold
 from inferforge.tasks.verdict import Verdict
@@ -37,7 +38,20 @@ def after(*events):
         ([START, OPEN, PASS], e.Moved("verified", ""), AGENT, "L6"),
         ([START, OPEN, FAIL], e.Moved("verified", ""), HARNESS, "L6"),
         ([START, OPEN, PASS, e.Proposed({})], e.Moved("verified", ""), HARNESS, "L6"),
+        ([START, OPEN, PASS, e.Snapshotted({"engine": "abc"})], e.Moved("verified", ""), HARNESS, "L6"),
         (VERIFIED, e.Proposed({}), AGENT, "T4"),
+        ([START], e.Clarified("any gain will do"), AGENT, "T4"),
+        ([START], e.Told("stop measuring"), AGENT, "T7"),
+        ([START], e.Extended(Budget(blocks=9)), AGENT, "T7"),
+        ([START, e.Extended(Budget(blocks=1))], e.Extended(Budget(blocks=9)), HARNESS, "T7"),
+        ([START], e.Linked(e.Edge("t", "external:ops", "control")), AGENT, "R4"),
+        ([START], e.Linked(e.Edge("late", "t", "handoff")), PERSON, "R4"),
+        (
+            [*VERIFIED, e.Flagged((e.Flag("r", "wrong", "it imports it", "up"),))],
+            e.Moved("delivered", ""),
+            PERSON,
+            "T7",
+        ),
         (VERIFIED, e.Moved("delivered", ""), AGENT, "T7"),
         (VERIFIED, e.Moved("delivered", ""), HARNESS, "T7"),
         ([START], e.Moved("delivered", ""), PERSON, "T7"),

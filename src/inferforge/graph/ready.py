@@ -41,9 +41,9 @@ def check_ready(task: Task, load: release.Load, constraints: Iterable[Constraine
         source = load(wanted.task)
         message = f"Task {task.id} imports {source.id}, which is {source.state}."
         if source.state in UNFINISHED:
-            under_way.append(NotYet(message, f"Run that first: iforge run {source.id}", rule="T3"))
+            under_way.append(NotYet(message, f"Run that first: iforge run {source.id}", rule="R3"))
         elif source.state not in accepted(wanted.also):
-            raise ForgeError(message, _way_on(source, task), rule="T3")
+            raise ForgeError(message, _way_on(source, task), rule="R3")
         else:
             release.check_unflagged(source, f"Task {task.id} cannot import")
         check_fit(source, task)

@@ -206,7 +206,8 @@ def execute(
         from inferforge.loop.human_gate import enforce
 
         line, cwd = shlex.join(argv), str(top / (repo or ""))
-        enforce(workspace, task.id, decide.command(line, cwd, fence.policy()), f"run in {cwd}: {line}")
+        where = f"on {node or 'a Node'}, in {repo or 'its folder'}" if node or gpus else f"in {cwd}"
+        enforce(workspace, task.id, decide.command(line, cwd, fence.policy()), f"run {where}: {line}")
     task, began = take_snapshot(workspace, task), time.monotonic()
     ending, output, visit = None, "", None
     if node or gpus:

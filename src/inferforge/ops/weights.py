@@ -20,6 +20,7 @@ _POINT_FILES = (".yaml", ".yml", ".json")
 @operation("person", "agent")
 def weights(caller: Caller, target: str, revision: str | None, names: Sequence[str], choice: Choice) -> list[Pulled]:
     """`target` is a model's id, a folder or file of weights, a Point file or a Task. An agent gives only its Task."""
+    from inferforge.loop import abroad
     from inferforge.nodes import claims
     from inferforge.nodes.registry import Registry
 
@@ -29,7 +30,8 @@ def weights(caller: Caller, target: str, revision: str | None, names: Sequence[s
         raise BadInput("--via-here is for a Node that cannot reach the hub.", "Name one with --node.")
     if not task:
         return [pull(_source(caller, target, revision), nodes, choice, caller.progress)]
-    claims.check_allowed(task.id, task.contract.context.nodes, names)
+    for name in names:  # it refuses a Node that is production, or not the Task's
+        abroad.asking(caller.workspace, task, "weights", [], [], [name])
     if revision:
         raise BadInput("a Task's Point says which revision it runs.", "Leave --revision out.", rule="T4")
     return _recorded(caller, task, nodes, choice)

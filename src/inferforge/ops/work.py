@@ -84,6 +84,8 @@ def verify(caller: Caller, task_id: str, *, again: bool = False, summary: str | 
             stored = goal.stored_verdict(task, goal.subject(workspace, task, files))
             if stored and stored.verdict != "pass" and not again:
                 return _stored(stored, " To measure it afresh, add --again.")
+            if caller.actor.role == "agent" and task.exhausted:
+                raise ForgeError(f"{task.exhausted}.", "End the block, or hand the Task off.", rule="L7")
             ensure_block(workspace, task, f"Verify {show_changes(task.changes) if task.changes else 'the candidate'}")
             try:
                 task = goal.measure(workspace, task, files, caller.progress, afresh=again)

@@ -159,6 +159,8 @@ def _fault(task: Task, event: AnyEvent, actor: Actor) -> tuple[str, str] | None:
             return f"it is flagged, as {task.flags[0].line}", f"See how that clears: iforge task show {task.id}"
         case events.Moved(to="running" | "waiting") if task.waits_for == "resume" and actor.role != "person":
             return "a person paused it", f"Resume it: iforge task resume {task.id}"
+        case events.Moved() if task.waits_for == "resume" and actor.role == "agent":
+            return "a person paused it", "Leave it until they resume it."
         case events.Moved(to="handed_off", handoff=None):
             return "it has no Follow-up Handoff", "Give all five fields."
         case events.Moved(to="rejected") | events.Reported(events.BlockResult(reject=str())) if not rejection_evidence(
