@@ -10,6 +10,7 @@ pytest_plugins = [
     "support.coding",
     "support.kernels",
     "support.results",
+    "support.rules",
     "support.service",
     "support.sshd",
     "support.stack",
