@@ -1,4 +1,6 @@
+import os
 import shlex
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -32,9 +34,9 @@ SGLANG_X=1 nohup /opt/env/bin/python3 -m sglang.launch_server \
 
 @pytest.fixture
 def capture(tmp_path):
-    def run(text):
+    def run(text, *arguments):
         (tmp_path / "serve.sh").write_bytes(text.encode())
-        return from_script(tmp_path / "serve.sh")
+        return from_script(tmp_path / "serve.sh", arguments)
 
     return run
 
@@ -92,6 +94,57 @@ def test_a_function_runs_where_it_is_called(capture):
 def test_other_ways_to_write_one_launch_give_one_point(capture, text):
     runtime = {"engine": "sglang", "command": "cd /opt && sglang serve", "args": {"page-size": 2}, "env": {"X": "1"}}
     assert capture(text).data["runtime"] == runtime
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'if [ "${EP:-0}" = 1 ]; then N=1; elif [[ $1 == b* && -z $2 ]]; then N=2; else N=3; fi\nLAUNCH --n $N',
+        'case "${1:-small}" in\n small|"tiny") N=1;;\n b*) N=2; export X=1;;\n *) exit 1;;\nesac\nLAUNCH --n $N',
+        '[[ -n "$UNSET" ]] && MORE="--m 1"\n[ -z "$1" ] && N=1 || N=2\nLAUNCH --n $N $MORE $EXTRA_ARGS $EMPTY',
+        'N=1\nif [ $# -gt 0 ]; then\n  # why\n  LAUNCH --n "$1"\nelse\n  LAUNCH --n $N\nfi',
+        'A=(--n 1)\nmore() { [ ! -z "$1" ] || return 0; A+=(--m 2); }\nmore "$@"\nLAUNCH "${A[@]}"',
+        "f() {\nN=1\nwhile [[ $# -gt 0 ]]; do N=$1; shift; done\nLAUNCH --n $N\n}\nf",
+        "ON=false\nN=1\nif ! $ON; then N=2; fi\nLAUNCH --n $N",
+        'D="$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd )"\n. "$D/env.sh"\nLAUNCH --n ${N:-1}',
+        'source "$(dirname "$(readlink -f "$0")")/env.sh"\nLAUNCH --n $N --m "$(pwd)"',
+        """LINE="LAUNCH --n 1"\nLINE="$LINE --m '{\\"a\\": 1}'"\neval $LINE |& cat""",
+        'N=2\nX=1 nohup bash -c "LAUNCH --n $N 2>&1 | cat"',
+        "LAUNCH --n 1 \\\n  # --m 2 \\\n  --k 3",
+    ],
+)
+@pytest.mark.parametrize("arguments", [[], ["big"]])
+def test_a_script_is_read_as_bash_runs_it(capture, tmp_path, monkeypatch, text, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EMPTY", "")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (tmp_path / "env.sh").write_text("N=8\nexport X=2\n")
+    (tmp_path / "sglang").write_text('#!/bin/sh\nshift 2\nprintf "%s\\n" "$X" "$@"\n')
+    (tmp_path / "sglang").chmod(0o755)
+    runtime = capture(text.replace("LAUNCH", "sglang serve m"), *arguments).data["runtime"]
+    ran = subprocess.run(["bash", tmp_path / "serve.sh", *arguments], capture_output=True, text=True).stdout
+    flags = [word for flag, value in runtime["args"].items() for word in (f"--{flag}", str(value))]
+    assert [runtime["env"].get("X", ""), *flags] == ran.splitlines() and runtime["command"] == "sglang serve"
+
+
+def test_a_sourced_file_that_cannot_be_known_is_left_to_its_user(capture, tmp_path):
+    (tmp_path / "rc").write_text("export A=1\ncase $- in *i*) ;; *) return;; esac\nexport B=2\n")
+    captured = capture(f"source {tmp_path}/rc\ntmux new -d -s x 'sglang serve m'")
+    assert not captured.data["runtime"]["env"] and "serve.sh:1 is not run" in captured.notes[0]
+
+
+def test_a_script_in_a_subfolder_gives_paths_that_hold_from_the_root(workspace):
+    workspace.write("run/serve.sh", 'cd "$(dirname "$0")"\n. env/bin/activate\nsglang serve "$1"')
+    workspace.root /= "run"
+    point = workspace.json("point", "capture", "serve.sh 'my model'")
+    assert (point["model"]["id"], point["runtime"]["command"]) == ("my model", "cd run && sglang serve")
+    assert point["runtime"]["env"] == {"PATH": f"{workspace.root}/env/bin:${{PATH}}"}
+
+
+def test_ab_takes_two_scripts(forge):
+    scripts = [forge.write(f"{size}.sh", f"false --port 1 --size {size}") for size in (1, 2)]
+    forge.env["TMPDIR"] = str(forge.root)  # for the logs that it leaves
+    assert forge.json("ab", *scripts, code=4)["changes"] == {"runtime.args.size": 2}
 
 
 def test_a_model_may_stand_after_the_port(capture):
@@ -195,6 +248,13 @@ def test_a_launch_that_its_engine_cannot_hold_stays_a_command(capture, text, why
         ("[ -f /no/bin/activate ] && . /no/bin/activate\nsglang serve m", "serve.sh:1: the launch depends"),
         ("N=2\n((N*=2))\nsglang serve m --tp $N", "serve.sh:2: the launch depends"),
         ("N=2\nread -r N\nsglang serve m --tp $N", "serve.sh:2: the launch depends"),
+        ('. /no/env.sh\nA=1\n[ -n "$B" ] && A=2\nsglang serve m --tp $A', r"serve.sh:3: .*give: \[ -n"),
+        ('A=1\n[ "$HOSTNAME" = a ] && A=2\nsglang serve m --tp $A', "serve.sh:2: the launch depends"),
+        ('A=1\nB=\nfor i in 1 2; do [ "$B" ] && A=2; B=1; done\nsglang serve m --tp $A', "serve.sh:3: the launch"),
+        ('[ "$1" ] && M=$1\nsglang serve --model-path $M', "names no model"),
+        ('N=$(nproc)\nbash -c "sglang serve m --tp $N"', "serve.sh:2: the launch depends"),
+        ('M="/my model"\nsglang serve --model-path $M', "names no model, or several"),
+        (". $0", "too long"),
         ("env -u FOO sglang serve m", "cannot follow the option -u"),
         ("f() { f; f; }\nf", "too long"),
         ("sglang serve a &\nsglang serve b", "serve.sh:2: servers start on lines 1 and 2"),

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,20 @@ import msgspec
 
 from inferforge.config.text import read_text
 from inferforge.engines import llamacpp, sglang, vllm
-from inferforge.engines.machine import gpu_names
+from inferforge.engines.machine import gpu_names, has_gpu
 from inferforge.errors import BadInput
-from inferforge.guard.secrets import REFERENCE, is_secret_name, variable_for
+from inferforge.guard.secrets import REFERENCE, is_secret_name, redact, variable_for
 from inferforge.load.endpoint import Endpoint
 from inferforge.points.dimensions import flag_name
 
 _ENGINES = {"sglang": sglang, "vllm": vllm, "llamacpp": llamacpp}
-_PASS_THROUGH = ("exec", "nohup", "env", "time", "setsid")
 _NOT_SERVERS = ("echo", "printf", "curl", "pkill", "pgrep", "grep", "wget")
+_SET_UP = ("source", ".", "conda", "mamba", "micromamba", "module")
 _NO_SERVER = "no line starts SGLang, vLLM, llama-server, or a server with a --port"
-_BY_HAND = "Export or write out the value; or start the server, and run: iforge point capture URL"
+_BY_HAND = (
+    "Export the variable, write the value out, or give the script's arguments with it, as in 'serve.sh ARG'. "
+    "Or start the server, and run: iforge point capture URL"
+)
 
 
 class Captured(msgspec.Struct):
@@ -46,17 +50,18 @@ def from_info(info: dict[str, Any]) -> Captured:
     for part in re.split(r"(?:^| )(?=--[a-z])", info["launch_command"]):
         flag, _, value = part.partition(" ")
         words += [flag, value] if value.startswith(("{", "[", "/")) else part.split()
-    captured = _engine("sglang", words + ["--device", "cpu"] * (info.get("device") == "cpu"), {})
+    captured = _engine("sglang", words + ["--device", "cpu"] * (info.get("device") == "cpu"), {}, any_gpu=True)
     captured.data["runtime"]["version"] = info.get("version")
     captured.notes.append("A server does not report its environment or its Python: add runtime.env and runtime.python.")
     return captured
 
 
-def from_script(path: Path, start: str = "") -> Captured:
-    """`start` is the folder in which the script is run, if that is not the one in which the Point will be."""
+def from_script(path: Path, arguments: Sequence[str] = (), root: Path = Path(), *, gpu_nodes: bool = False) -> Captured:
+    """The script is run from the current folder, and the Point from `root`, or on one of the `gpu_nodes`."""
+    from inferforge.engines.script import PASS_THROUGH, Script
     from inferforge.guard import shell
 
-    found = shell.commands(read_text(path), str(path), start)
+    found = Script(path, arguments).read(source := read_text(path))
     found = [each for each in found if each.words and not each.nested and each.words[0] not in _NOT_SERVERS]
     servers = [c for c in found if _start(c.words)] or [c for c in found if _serves(c.words)]
     if len(servers) != 1:
@@ -64,29 +69,34 @@ def from_script(path: Path, start: str = "") -> Captured:
         problem = f"servers start on lines {lines}" if servers else _NO_SERVER
         raise BadInput(f"{path}:{servers[-1].line if servers else 1}: {problem}.", "Give a script that starts one.")
     line, words, env, folder, venv = servers[0][:5]
-    while words[0] in _PASS_THROUGH or re.match(r"\w+=", words[0]):
+    while words[0] in PASS_THROUGH or re.match(r"\w+=", words[0]):
         name, equals, value = words.pop(0).partition("=")
         env |= {name: value} if equals else {}
     if words[0].startswith("-"):
         raise BadInput(f"{path}:{line}: cannot follow the option {words[0]} in front of the server.", _BY_HAND)
     if words[0] in ("docker", "podman", "ssh", "srun", "sudo"):
-        hint = "Run iforge where the server runs, with a script that starts it directly."
+        hint = (
+            f"Give a script with just the command that {words[0]} runs. Then run iforge in there, "
+            "or make that host, container or cluster a Node: iforge node add --help"
+        )
         raise BadInput(f"{path}:{line}: the server starts through {words[0]}, out of the harness's reach.", hint)
     words = ["0" if before in ("--port", "--host") else word for before, word in pairwise(["", *words])]  # ours to set
     if unknown := shell.unknown_line(" ".join([*words, *env.values(), folder, venv])):
-        raise BadInput(
-            f"{path}:{unknown}: the launch depends on a value that only running this line would give.",
-            _BY_HAND,
-        )
+        text = "".join(source.split("\n")[int(unknown) - 1 : int(unknown)]).strip()[:200]
+        problem = f"the launch depends on a value that only running this line would give: {redact(text)}"
+        raise BadInput(f"{path}:{unknown}: {problem}", _BY_HAND)
+    if Path(folder := os.path.normpath(folder)).is_relative_to(root.absolute()):  # so it holds on other machines too
+        folder = os.path.relpath(folder, root)
     if venv:
         env["PATH"] = f"{venv}/bin:${{PATH}}"
     try:
-        captured = _launch(words, env, folder)
+        captured = _launch(words, env, "" if folder == "." else folder, gpu_nodes or has_gpu())
     except BadInput as error:
         raise BadInput(f"{path}:{line}: {error.message}", error.hint) from None
     for other in found:
-        if other.line < line and other.words[0] in ("source", ".", "conda") and "/bin/activate" not in other.words[-1]:
-            captured.notes.append(f"{path}:{other.line} is not run: do `{' '.join(other.words)}` in your shell first.")
+        if other.line < line and other.words[0] in _SET_UP and "/bin/activate" not in other.words[-1]:
+            text = shell.unknown_as_variable(" ".join(other.words))
+            captured.notes.append(f"{path}:{other.line} is not run: do `{text}` in your shell, or a Node's --setup.")
     return captured
 
 
@@ -111,17 +121,17 @@ def _serves(words: list[str]) -> bool:
     return any(word.partition("=")[0] == "--port" for word in words) and "bench" not in " ".join(words[:4])
 
 
-def _launch(words: list[str], env: dict[str, str], folder: str) -> Captured:
+def _launch(words: list[str], env: dict[str, str], folder: str, any_gpu: bool) -> Captured:
     move = f"cd {shlex.quote(folder)} && " if folder else ""
     if not (start := _start(words)):
-        return _command(words, env, move)
+        return _command(words, env, move, any_gpu)
     name, end = start
     try:
-        captured = _engine(name, words[end:], env)
+        captured = _engine(name, words[end:], env, any_gpu)
     except BadInput as error:
         if name == "sglang" or not _serves(words):
             raise
-        captured = _command(words, env, move)
+        captured = _command(words, env, move, any_gpu)
         captured.notes.append(f"This is a command Point, not a {name} one: {error}")
         return captured
     if " ".join(words[1:end]) in _ENGINES[name].DIALECT.starts and words[1] == "-m" and not folder:
@@ -131,7 +141,7 @@ def _launch(words: list[str], env: dict[str, str], folder: str) -> Captured:
     return captured
 
 
-def _command(words: list[str], env: dict[str, str], move: str) -> Captured:
+def _command(words: list[str], env: dict[str, str], move: str, any_gpu: bool) -> Captured:
     end = next(number for number, word in enumerate(words) if word.startswith("--"))
     args = _flags(words[end:], "command")
     if isinstance(port := args.pop("port"), list):  # the words after it are not its own
@@ -141,10 +151,10 @@ def _command(words: list[str], env: dict[str, str], move: str) -> Captured:
     after_serve = words[end - 1] if words[end - 2 : end - 1] == ["serve"] else None
     model = next((args[flag] for flag in ("served-model-name", "model", "model-path") if flag in args), after_serve)
     runtime = {"engine": "command", "command": f"{move}{shlex.join(words[:end])} --port {{port}}"}
-    return _finish({"model": {"id": str(model or "default")}, "runtime": runtime}, args, env, on_cpu=not gpu_names())
+    return _finish({"model": {"id": str(model or "default")}, "runtime": runtime}, args, env, on_cpu=not any_gpu)
 
 
-def _engine(name: str, words: list[str], env: dict[str, str]) -> Captured:
+def _engine(name: str, words: list[str], env: dict[str, str], any_gpu: bool) -> Captured:
     engine = _ENGINES[name]
     dialect = engine.DIALECT
     first = next(iter(dialect.model))
@@ -152,16 +162,17 @@ def _engine(name: str, words: list[str], env: dict[str, str]) -> Captured:
     args = _flags([long for word in words for long in _spelled_out(word, name)], name)
     if "config" in args:
         raise BadInput("the settings in a --config file would be missing from the Point.", "Write them as flags.")
-    model = {field: str(args.pop(flag)) for flag, field in dialect.model.items() if flag in args}
-    if "id" not in model:
-        raise BadInput("the launch names no model.", f"Add --{first}.")
+    named = {field: args.pop(flag) for flag, field in dialect.model.items() if flag in args}
+    if isinstance(named.get("id", True), bool | list):
+        raise BadInput("the launch names no model, or several.", f"Give --{first} one value.")
+    model = {field: str(value) for field, value in named.items()}
     role = {field: args.pop(flag) for field, names in dialect.parallelism.items() for flag in names if flag in args}
     for field, size in role.items():
         if not isinstance(size, int):
             raise BadInput(f'{field} is "{size}", which is not a whole number.', "Correct its flag.")
     for flag in ("host", "port"):
         args.pop(flag, None)
-    on_cpu = engine.interpret(args, role, env)
+    on_cpu = engine.interpret(args, role, env, any_gpu)
     data = {"model": model, "topology": {"roles": {"server": role}} if role else {}, "runtime": {"engine": name}}
     return _finish(data, args, env, on_cpu=on_cpu)
 

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from inferforge.engines.machine import gpu_names
 from inferforge.errors import BadInput, KeyPath
 from inferforge.guard.secrets import resolve
 from inferforge.points.placement import wants
 from inferforge.points.schema import Point
+from inferforge.workspace.root import Workspace
 
 # ROCR_VISIBLE_DEVICES is never set: AMD's runtime applies it first, and these two would count in what it leaves.
 _SET = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -59,10 +62,23 @@ def _named(point: Point) -> Iterator[tuple[str, KeyPath]]:
         yield found[1], ("runtime", "command")
 
 
+def goes_to_nodes(point: Point, workspace: Workspace) -> bool:
+    from inferforge.nodes import claims
+
+    return bool(claims.suitable(workspace, [wants(point)]))
+
+
+def unconfined(point: Point) -> Point:
+    """Without the variables by which it chooses GPUs."""
+    env = {name: value for name, value in point.runtime.env.items() if not _NAMES.fullmatch(name) or value == ""}
+    return replace(point, runtime=replace(point.runtime, env=env))
+
+
 def refuse_named(point: Point) -> None:
     for name, at in _named(point):
         message = f"the Point sets {name}, but on a Node it gets the GPUs that were claimed for it."
-        raise BadInput(message, "Remove it.", rule="G3", at=at)
+        hint = "Remove it. A Task that is made already keeps its Point, until: iforge task supersede ID FILE"
+        raise BadInput(message, hint, rule="G3", at=at)
 
 
 def are_named_by_role(point: Point) -> bool:

@@ -8,7 +8,7 @@ from inferforge.engines import control
 from inferforge.engines.base import Launch, Reported, flags, server_args, server_env, server_role
 from inferforge.engines.compare import compare
 from inferforge.engines.dialect import Dialect, each_flag, lacks, program
-from inferforge.engines.machine import gpu_names, has_gpu
+from inferforge.engines.machine import gpu_names
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint, call
 from inferforge.points.schema import Point, Role
@@ -90,7 +90,7 @@ def launch(point: Point, port: int) -> Launch:
     return Launch(program(point, "llama-server") + slots, flags(args), server_env(point), name)
 
 
-def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str]) -> bool:
+def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str], any_gpu: bool) -> bool:
     """Count the GPUs that a captured launch would use. Whether it runs on the CPU."""
     if args.get("device") == "none":
         return bool(args.pop("device"))
@@ -103,7 +103,7 @@ def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str]) -
         args |= {"split-mode": mode} if mode not in ("layer", "row") else {}
     elif "tensor-split" in args:
         raise BadInput("--tensor-split gives the whole model to one GPU.", "Choose it with --main-gpu.")
-    return not gpus and (visible == "" or not has_gpu())
+    return not gpus and (visible == "" or not any_gpu)
 
 
 def capacity(props: Any, point: Point | None) -> int | None:

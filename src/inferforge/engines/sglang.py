@@ -68,7 +68,7 @@ def wiring(point: Point) -> Wiring:
     return dynamo if point.has_dynamo else sglang_parts
 
 
-def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str]) -> bool:
+def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str], any_gpu: bool) -> bool:
     """Move what a captured launch says of its topology from `args` to `role`. Whether it runs on the CPU."""
     if args.get("disaggregation-mode", "null") != "null":
         raise BadInput("this is one role of a disaggregated deployment.", "Write its Point by hand.")

@@ -8,7 +8,6 @@ from inferforge.engines import control
 from inferforge.engines.base import Launch, Reported, flags, server_args, server_env, server_role
 from inferforge.engines.compare import compare
 from inferforge.engines.dialect import Dialect, each_flag, lacks, program
-from inferforge.engines.machine import has_gpu
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint
 from inferforge.points.schema import Point
@@ -102,7 +101,7 @@ def launch(point: Point, port: int) -> Launch:
     )
 
 
-def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str]) -> bool:
+def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str], any_gpu: bool) -> bool:
     """Put a captured launch's sizes in a Point's terms. Whether it runs on the CPU."""
     if "ep" in role and "replicas" in role:
         role["attn_dp"] = role.pop("replicas")
@@ -110,7 +109,7 @@ def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str]) -
         role["tp"] = role.get("tp", 1) * role.get("attn_dp", 1) * role.get("cp", 1)
     if "ep" in role:
         role["ep"] = role["tp"]
-    return env.get("VLLM_TARGET_DEVICE") == "cpu" or not has_gpu()
+    return env.get("VLLM_TARGET_DEVICE") == "cpu" or not any_gpu
 
 
 def report(endpoint: Endpoint, point: Point) -> Reported:

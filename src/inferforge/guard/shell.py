@@ -19,7 +19,10 @@ _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _HERE_DOCUMENT = re.compile(
     r"(?<!<)<<-? ?(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote)(?P<rest>.*)\n(?P<body>(?:.*\n)*?)\t*(?P=mark)$", re.MULTILINE
 )
-_OWN_FOLDER = re.compile(r"\$\((cd\$\()?dirname\$\{?(0|BASH_SOURCE(\[0\])?)\}?(?(1)\)(&&|;)pwd)\)")
+_OWN_FOLDER = re.compile(  # with no blanks, quotes or `--`
+    r"\$\((cd\$\()?dirname(\$\((realpath|readlink-f))?\$\{?(?P<of>0|BASH_SOURCE)(\[0\])?\}?(?(2)\))"
+    r"(?(1)\)(&?>/dev/null(2>&1)?)?(&&|;)pwd(-P)?)\)"
+)
 _UNKNOWN = "\0"  # stands for text that only running the script would give; the line follows it
 
 
@@ -61,6 +64,10 @@ def unknown_line(text: str) -> str | None:
 
 
 def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str] = os.environ) -> list[Command]:
+    return Reader(name, folder, environ).read(source)
+
+
+def parse(source: str, name: str) -> Node:
     parser = Parser(Language(tree_sitter_bash.language()))
     node = parser.parse(source.encode(errors="replace") + b"\n").root_node
     if node.has_error:
@@ -70,12 +77,7 @@ def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str
         while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
             node = inner
         raise BadInput(f"{name}:{node.start_point.row + 1}: cannot read this as a shell script.", "Check its quotes.")
-    try:
-        return list(_Reader(name, folder, environ).walk(node, certain=True))
-    except RecursionError:
-        raise BadInput(
-            f"{name}:1: the script is too long or too deeply nested.", "Capture the running server instead."
-        ) from None
+    return node
 
 
 def _as_here_string(found: re.Match[str]) -> str:
@@ -84,7 +86,7 @@ def _as_here_string(found: re.Match[str]) -> str:
     return f"<<< {body} {found['rest']}"
 
 
-def _text(node: Node | None) -> str:
+def text_of(node: Node | None) -> str:
     return (node.text or b"").decode() if node else ""
 
 
@@ -92,21 +94,29 @@ def _unknown(node: Node, mark: str = "") -> str:
     return f"{_UNKNOWN}{node.start_point.row + 1}{mark}{_UNKNOWN}"
 
 
-def _positional(words: list[str]) -> dict[str, list[str]]:
+def positional(words: list[str]) -> dict[str, list[str]]:
     return {str(number): [word] for number, word in enumerate(words[:9], 1)} | dict.fromkeys("@*", words)
 
 
-class _Reader:
+class Reader:
     def __init__(self, script: str, folder: str, environ: Mapping[str, str]) -> None:
-        self.environ = environ
+        self.script, self.environ = script, environ
         self.stdin: dict[int, str] = {}  # by where its command ends
-        self.values: dict[str, list[str]] = {"0": [script]}  # a scalar is a list of one
+        self.values: dict[str, list[str]] = {"0": [script], "BASH_SOURCE": [script]}  # a scalar is a list of one
         self.exported: list[str] = []
         self.functions: dict[str, Node] = {}
         self.locals: list[dict[str, list[str] | None]] = []  # what each running function's own variables hide
         self.trailing: dict[int, list[Node]] = {}  # words after a redirection, by where their command ends
         self.calls, self.exports_all = 0, False
         self.folder, self.venv = folder, ""
+
+    def read(self, source: str) -> list[Command]:
+        try:
+            return list(self.walk(parse(source, self.script), certain=True))
+        except RecursionError:
+            raise BadInput(
+                f"{self.script}:1: the script is too long or too deeply nested.", "Capture the running server instead."
+            ) from None
 
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
         """`certain` is False where the script may or may not get to `node`."""
@@ -116,23 +126,23 @@ class _Reader:
             self._assign(node, certain)
         elif node.type == "declaration_command":
             for child in node.named_children:
-                name = _text(child.child_by_field_name("name") or child)
-                if _text(node).startswith(("export", "declare -x")):
+                name = text_of(child.child_by_field_name("name") or child)
+                if text_of(node).startswith(("export", "declare -x")):
                     self.exported.append(name)
-                elif self.locals and _text(node).startswith("local"):
+                elif self.locals and text_of(node).startswith("local"):
                     self.locals[-1].setdefault(name, self.values.get(name))
                 if child.type == "variable_assignment":
                     self._assign(child, certain)
         elif node.type == "unset_command":
-            self.values |= {_text(child): [] if certain else [_unknown(node)] for child in node.named_children}
+            self.values |= {text_of(child): [] if certain else [_unknown(node)] for child in node.named_children}
         elif node.type == "function_definition":
-            self.functions[_text(node.child_by_field_name("name"))] = node.children[-1]
+            self.functions[text_of(node.child_by_field_name("name"))] = node.children[-1]
         elif node.type == "command":
             yield from self._call(self._command(node, certain), certain)
         elif node.type == "file_redirect":
             target, sign = (
                 self._all_words(node.children_by_field_name("destination")[:1]),
-                _text(node).lstrip("0123456789"),
+                text_of(node).lstrip("0123456789"),
             )
             reads, writes = (
                 (target, []) if sign.startswith("<") else ([], [] if re.match(r">& ?[\d-]", sign) else target)
@@ -145,18 +155,18 @@ class _Reader:
                 found = self.walk(child, certain=certain)
                 yield from (each._replace(nested=each.nested or node.type != "subshell") for each in found)
             self.values, self.exported, self.folder, self.venv = before
-        elif _text(node).startswith("(("):
-            self._forget(re.findall(r"[A-Za-z_]\w*", _text(node)), node)
+        elif text_of(node).startswith("(("):
+            self._forget(re.findall(r"[A-Za-z_]\w*", text_of(node)), node)
         else:
             for redirect in node.children_by_field_name("redirect"):
                 words = self.trailing.setdefault(node.children[0].end_byte, [])
                 words += redirect.children_by_field_name("destination")[1:]
                 for body in (child for child in redirect.children if child.type == "heredoc_body"):
-                    self.stdin[node.children[0].end_byte] = _text(body)
+                    self.stdin[node.children[0].end_byte] = text_of(body)
             if node.type == "for_statement":
-                self.values[_text(node.child_by_field_name("variable"))] = [_unknown(node)]
+                self.values[text_of(node.child_by_field_name("variable"))] = [_unknown(node)]
             for number, child in enumerate(node.named_children):
-                guarded = node.type == "list" and number > 0 and not _text(node).startswith(("cd ", "export "))
+                guarded = node.type == "list" and number > 0 and not text_of(node).startswith(("cd ", "export "))
                 yield from self.walk(child, certain=certain and not guarded and node.type not in _BRANCHES)
 
     def _within(self, node: Node) -> Iterator[Command]:
@@ -171,7 +181,7 @@ class _Reader:
             raise RecursionError
         if command.words and command.words[0] in self.functions:
             outer = {name: self.values.pop(name) for name in list(self.values) if name in "@*123456789"}
-            inner = _positional(command.words[1:])
+            inner = positional(command.words[1:])
             self.values |= inner
             self.locals.append({})
             yield from self.walk(self.functions[command.words[0]], certain=certain)
@@ -181,7 +191,7 @@ class _Reader:
             yield command
 
     def _assign(self, node: Node, certain: bool) -> None:
-        name, value = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
+        name, value = text_of(node.child_by_field_name("name")), node.child_by_field_name("value")
         is_array = value is not None and value.type == "array"
         new = self._all_words(value.named_children) if value and is_array else [self._joined(value)]
         if node.children[1].type == "+=":
@@ -198,7 +208,7 @@ class _Reader:
         env = {name: " ".join(self.values[name]) for name in self.exported if self.values.get(name)}
         for child in node.named_children:
             if child.type == "variable_assignment":
-                env[_text(child.child_by_field_name("name"))] = self._joined(child.child_by_field_name("value"))
+                env[text_of(child.child_by_field_name("name"))] = self._joined(child.child_by_field_name("value"))
         program = node.child_by_field_name("name")
         nodes = [*(program.children if program else ()), *node.children_by_field_name("argument")]
         nodes += self.trailing.pop(node.end_byte, [])
@@ -215,14 +225,14 @@ class _Reader:
                 venv = Path(self.folder, file).absolute().parent.parent
                 self.venv = str(venv) + ("" if venv.exists() else doubt)
             case ["set", "--", *arguments]:
-                self.values |= _positional(arguments if certain else [doubt])
+                self.values |= positional(arguments if certain else [doubt])
             case ["set", *options]:
                 for sign in re.findall(r"(?<!\S)([-+])(?:o allexport|[a-z]*a)", " ".join(options)):
                     self.exports_all = sign == "-"
             case ["shift", *_]:
                 self._forget(self.values.keys() & set("@*123456789"), node)
             case ["let" | "read" | "mapfile" | "readarray" | "eval", *_] | ["printf", "-v", *_]:
-                self._forget(re.findall(r"(?<![\w$-])[A-Za-z_]\w*", _text(node))[1:], node)
+                self._forget(re.findall(r"(?<![\w$-])[A-Za-z_]\w*", text_of(node))[1:], node)
         return Command(node.start_point.row + 1, words, env, before, self.venv, stdin)
 
     def _all_words(self, nodes: list[Node]) -> list[str]:
@@ -231,14 +241,14 @@ class _Reader:
     def _words(self, node: Node) -> list[str]:
         if node.type in ("simple_expansion", "expansion"):
             return " ".join(self._expand(node)).split()
-        if node.type == "string" and re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', _text(node)):
+        if node.type == "string" and re.fullmatch(r'"\$(@|\{@\}|\{\w+\[@\]\})"', text_of(node)):
             return self._expand(node.named_children[0])
         return [self._joined(node)]
 
     def _joined(self, node: Node | None) -> str:
         if node is None:
             return ""
-        text = _text(node)
+        text = text_of(node)
         match node.type:
             case "word" | "number":
                 return re.sub(r"\\(.)", r"\1", os.path.expanduser(text))  # noqa: PTH111
@@ -250,22 +260,26 @@ class _Reader:
                 return "".join(map(self._joined, node.children))
             case "string":
                 return self._quoted(node)
-            case "command_substitution" if _OWN_FOLDER.fullmatch(re.sub(r'["\s]', "", text)):
-                return str(Path(self.values["0"][0]).absolute().parent)
+            case "command_substitution" if found := _OWN_FOLDER.fullmatch(re.sub(r'["\s]|--', "", text)):
+                return str(Path("".join(self.values[found["of"]])).absolute().parent)
+            case "command_substitution" if text == "$(pwd)" and self.folder.startswith("/"):
+                return self.folder
         return _unknown(node)
 
     def _quoted(self, node: Node) -> str:
         source, done, parts = node.text or b"", 1, []
         for inner in [*(child for child in node.named_children if child.type != "string_content"), None]:
             # The parser counts blanks before an expansion as part of it.
-            start = inner.end_byte - len(_text(inner).lstrip().encode()) - node.start_byte if inner else len(source) - 1
+            start = (
+                inner.end_byte - len(text_of(inner).lstrip().encode()) - node.start_byte if inner else len(source) - 1
+            )
             parts += [re.sub(r'\\(?:\n|([$"\\`]))', r"\1", source[done:start].decode()), self._joined(inner)]
             done = inner.end_byte - node.start_byte if inner else done
         return "".join(parts)
 
     def _expand(self, node: Node) -> list[str]:
         found = re.fullmatch(
-            r"\$(\w+|[@*!$])|\$\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}", _text(node).strip(), re.DOTALL
+            r"\$(\w+|[@*!$])|\$\{(\w+|[@*])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}", text_of(node).strip(), re.DOTALL
         )
         if not found:
             return [_unknown(node)]

@@ -9,7 +9,7 @@ from inferforge.errors import BadInput
 from inferforge.guard import shell
 
 MAX_DEPTH = 16
-_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
+SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 # Each with its options that take a value, and how many plain words stand before the command.
 _LOCAL = {
     "env": ("-u -C --unset --chdir", 0),
@@ -103,7 +103,7 @@ def _unwrap(call: Call, stdin: str, env: Mapping[str, str], depth: int) -> Itera
     if call.name == "command" and call.args[:1] in (["-v"], ["-V"]):
         return
     yield call
-    inner, host, folder = _inside(call, stdin), call.host, call.folder
+    inner, host, folder = inside(call, stdin), call.host, call.folder
     if call.name == "ssh":
         host = "".join(after_options(call.args, _ELSEWHERE["ssh"][0])[:1]).removeprefix("ssh://").rpartition("@")[2]
     elif call.name == "kubectl" or {call.name, " ".join([call.name, *call.args[:1]])} & _ELSEWHERE.keys():
@@ -116,7 +116,7 @@ def _unwrap(call: Call, stdin: str, env: Mapping[str, str], depth: int) -> Itera
         yield from _unwrap(Call(inner, folder, host), stdin, env, depth)
 
 
-def _inside(call: Call, stdin: str) -> list[str] | str:
+def inside(call: Call, stdin: str) -> list[str] | str:
     """The command that a wrapper runs: its words, or a line for a shell."""
     name, args = call.name, call.args
     for key, rest in ((name, args), (" ".join([name, *args[:1]]), args[1:])):
@@ -125,7 +125,7 @@ def _inside(call: Call, stdin: str) -> list[str] | str:
             if name == "ssh":
                 return " ".join(after_options(words, wrapper[0])) or stdin
             return " ".join(words[1:2]) if words[:1] == ["-c"] else words
-    if name in (*_SHELLS, "su"):
+    if name in (*SHELLS, "su"):
         rest = after_options(args, "-o -O") if name != "su" else args[-1:]
         has_line = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in args[: len(args) - len(rest)])
         return " ".join(rest[:1]) if has_line else rest if rest and "-s" not in args else stdin

@@ -77,13 +77,18 @@ def ab(caller: Caller, asked: Comparison) -> tuple[Verdict, str | None]:
 
 
 def _points(caller: Caller, asked: Comparison) -> tuple[Point, Changes]:
-    points = [asked.traffic.onto(plain(read_point(Path(target)))) for target in asked.targets]
-    if asked.launch:
-        point, captured = capture_point(caller, asked.launch, asked.traffic)
+    def launched(script: str) -> Point:
+        point, captured = capture_point(caller, script, asked.traffic)
         os.environ.update(captured.secrets)  # the Point refers to them by name
         for note in captured.notes:
             caller.progress.step(note)
-        points.insert(0, point)
+        return point
+
+    points = [launched(asked.launch)] if asked.launch else []
+    for target in asked.targets:
+        points.append(
+            launched(target) if target.endswith(".sh") else asked.traffic.onto(plain(read_point(Path(target))))
+        )
     if len(points) not in (1, 2):
         raise BadInput(f"an A/B takes one or two Points, not {len(points)}.", _USAGE)
     if asked.model:

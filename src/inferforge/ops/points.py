@@ -1,19 +1,21 @@
 """Points from launch scripts and servers, with the traffic that was asked for."""
 
-import os
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from inferforge.config.points import to_point
-from inferforge.engines import capture
+from inferforge.engines import capture, devices
 from inferforge.load.endpoint import Endpoint
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
 from inferforge.points.dimensions import plain
 from inferforge.points.schema import Point
 from inferforge.points.traffic import with_defaults
+from inferforge.workspace import root
 
 
 class Traffic(msgspec.Struct, frozen=True):
@@ -49,11 +51,27 @@ def is_url(text: str) -> bool:
 def capture_point(
     caller: Caller, source: str, traffic: Traffic, api_key: str | None = None, accelerator: str | None = None
 ) -> tuple[Point, capture.Captured]:
+    """`source` is a URL, a script, or a script with its arguments."""
+    from inferforge.nodes import claims
+
+    workspace = root.locate(caller.cwd)
+    gpu_nodes = bool(workspace and any(node.gpus for node in claims.nodes(workspace).values()))
     if is_url(source):
         captured = capture.from_server(Endpoint(url=source, api_key=api_key))
     else:
-        start = os.path.relpath(caller.cwd, caller.root)
-        captured = capture.from_script(Path(source), "" if start == "." else start)
+        script, *arguments = _script_and_arguments(source)
+        captured = capture.from_script(Path(script), arguments, caller.root, gpu_nodes=gpu_nodes)
     if accelerator:
         captured.data["accelerator"] = {"model": accelerator}
-    return check_usable(traffic.onto(plain(captured.data))), captured
+    point = check_usable(traffic.onto(plain(captured.data)))
+    if workspace and (free := devices.unconfined(point)) != point and devices.goes_to_nodes(point, workspace):
+        captured.notes.append("The script's choice of GPUs is left out: on a Node, it gets those that are claimed.")
+        return free, captured
+    return point, captured
+
+
+def _script_and_arguments(source: str) -> list[str]:
+    with suppress(ValueError):
+        if not Path(source).exists() and (words := shlex.split(source)) and Path(words[0]).is_file():
+            return words
+    return [source]
