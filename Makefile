@@ -8,7 +8,7 @@ SERVING := $(filter-out real-profile,$(patsubst tests/real/test_%.py,real-%,$(so
 # Tests start thousands of processes, which should not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint unit measuring waiting cluster engines real serving $(SERVING) fallback gpu race
+.PHONY: demo test lint unit measuring waiting cluster engines real serving $(SERVING) fallback gpu race reference
 
 demo: .venv/installed
 	$(BIN)/iforge demo
@@ -56,6 +56,9 @@ fallback: .venv/installed-dev
 
 gpu: .venv/installed-dev
 	$(BIN)/pytest -q -m gpu
+
+reference: .venv/installed
+	$(BIN)/python scripts/reference.py > docs/commands.md
 
 race: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/race/run.sh

@@ -7,6 +7,7 @@ the Tasks whose stamps differ from those here.
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,7 +19,7 @@ from inferforge.points.dimensions import show_value
 from inferforge.points.traffic import AXES
 from inferforge.records.blobs import fingerprint
 from inferforge.store.index import Index
-from inferforge.store.store import Store
+from inferforge.store.store import Store, from_index
 from inferforge.tasks.state import fold
 
 T = TypeVar("T")
@@ -37,22 +38,15 @@ WEIGHTS = {"title": 3.0, "conclusion": 2.0, "goal": 1.5, "labels": 1.5, "work": 
 
 def read(store: Store, ask: Callable[[sqlite3.Connection], T]) -> T:
     """Read from an index that agrees with the logs."""
-    try:
-        return _read(store, ask)
-    except sqlite3.DatabaseError as error:
-        if not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            hint = "Check that the disk has room and is writable, and that Python's SQLite has FTS5."
-            raise ForgeError(f"{store.search_index}: {error}.", hint) from None
-        store.search_index.unlink(missing_ok=True)
-        return _read(store, ask)
+    return from_index(store.search_index, lambda path: _read(store, ask, path))
 
 
-def _read(store: Store, ask: Callable[[sqlite3.Connection], T]) -> T:
+def _read(store: Store, ask: Callable[[sqlite3.Connection], T], file: Path | None) -> T:
     logs = sorted(path for book in _BOOKS for path in (store.journal.folder / book).glob("*.jsonl"))
     sizes = [(path.name, (about := path.stat()).st_size, about.st_mtime_ns) for path in logs]
     # It is taken before anything is read, so what is written meanwhile is caught the next time.
     stamp = repr([store.query(Index.stamp), sizes])
-    with closing(sqlite3.connect(store.search_index, timeout=600, isolation_level=None)) as db:
+    with closing(sqlite3.connect(file or ":memory:", timeout=600, isolation_level=None)) as db:
         db.execute("BEGIN")
         if _seen(db) == stamp:
             return ask(db)
