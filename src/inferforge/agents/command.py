@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from inferforge.agents.base import TEXT, Agent, Job, Message, Report
+from inferforge.agents.base import TEXT, Agent, Job, Message, Report, runtime
+from inferforge.errors import BadInput
 from inferforge.tasks.events import Usage
 
 
@@ -25,3 +26,11 @@ def read(message: Message, report: Report) -> Iterator[str]:
 
 
 AGENT = Agent(unattended=unattended, read=read)
+
+
+def reader_of(name: str) -> Agent:
+    """For a run that is recorded. Where its runtime is a plug-in that is not installed, each line is a step."""
+    try:
+        return runtime(name)
+    except BadInput:
+        return AGENT

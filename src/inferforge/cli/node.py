@@ -9,7 +9,7 @@ import msgspec
 
 from inferforge.cli.common import Result, caller, command
 from inferforge.cli.terminal import clean, one_line, style, table
-from inferforge.launch.node import LAUNCHERS, SCHEDULERS
+from inferforge.launch.node import LAUNCHERS
 from inferforge.nodes.states import NodeState
 from inferforge.ops import nodes
 from inferforge.wording import nodes as words
@@ -49,7 +49,11 @@ def node() -> None:
 
 @command(node)
 @click.argument("name")
-@click.option("--launcher", type=click.Choice(LAUNCHERS), help="[default: ssh with --host, local with --container]")
+@click.option(
+    "--launcher",
+    metavar="KIND",
+    help=f"{', '.join(LAUNCHERS)}, or a plug-in's.  [default: ssh with --host, local with --container]",
+)
 @click.option("--host", help="As ssh takes it. For a scheduler, where its commands are run.")
 @click.option("--container", help="A Docker container that is running there.")
 @click.option("--gpus", metavar="N|LIST", help="A count, or indices like 0,1,4-7.  [default: all that a probe finds]")
@@ -68,7 +72,7 @@ def add(gpus: str | None, no_probe: bool, again: bool, **fields: Any) -> Result:
     """Add a host, a container on one, or a scheduler's pool."""
     added = nodes.add(caller(), fields, gpus, probing=not no_probe, again=again).node
     value = msgspec.structs.asdict(added)
-    which = f" (GPU {','.join(added.gpus)})" if gpus and added.gpus and added.launcher not in SCHEDULERS else ""
+    which = f" (GPU {','.join(added.gpus)})" if gpus and added.gpus and not added.is_pool else ""
     return Result(
         value,
         lambda: [

@@ -70,7 +70,8 @@ def reported(evidence: Any) -> tuple[str, ...]:
             versions = ((launch.get("reported") or {}).get("version") or "").split(", ")
             found += [f"{trial['points'][launch['arm']]['runtime'].get('engine', 'sglang')}@{v}" for v in versions if v]
         for run in trial["runs"]:
-            found += stated("", str(run["sample"].get("detail", {}).get("output", "")))
+            detail = run["sample"].get("detail", {})
+            found += [detail["plugin"]] if "plugin" in detail else stated("", str(detail.get("output", "")))
     return tuple(dict.fromkeys(found))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from inferforge.errors import BadInput, ForgeError
-from inferforge.launch.node import SCHEDULERS, Door, Lease, Node, Unreached
+from inferforge.launch.node import Door, Lease, Node, Unreached
 from inferforge.progress import Progress
 
 IDLE_SECONDS = 1800  # with nothing running in it for so long, a holder ends itself
@@ -66,7 +66,7 @@ def is_amd(node: Node) -> bool:
 
 def terms_of(node: Node, lease: Lease) -> str:
     """What a holder was made for. It keeps this, and is attached to only on the same terms."""
-    gpus = len(lease.gpus) if node.launcher in SCHEDULERS else ",".join(lease.gpus)
+    gpus = len(lease.gpus) if node.is_pool else ",".join(lease.gpus)
     return f"machines={lease.machines} gpus={gpus} image={image_of(node, lease) or ''}"
 
 

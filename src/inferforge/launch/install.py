@@ -1,4 +1,4 @@
-"""What a Node is sent, so that it needs neither pip nor the internet: this very package, and its libraries."""
+"""What a Node is sent, so that it needs neither pip nor the internet: this very package, its libraries and plug-ins."""
 
 import io
 import subprocess
@@ -6,23 +6,23 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import Distribution, distribution
+from importlib.util import find_spec
 from pathlib import Path
 
+from inferforge import plugins
 from inferforge.errors import ForgeError
 from inferforge.progress import Progress
 from inferforge.records.blobs import digest, fingerprint
 from inferforge.records.files import cache_folder, locked
 
-_PACKAGE = Path(__file__).parent.parent
 _NAME = "infer-forge"
+_METADATA = ("METADATA", "entry_points.txt")
 
 
 @cache
 def _requirements() -> list[str]:
     """With the video extra, if it is installed here."""
-    from importlib.util import find_spec
-
     extras = ["video"] * bool(find_spec("av"))
     listed = (line.partition(";") for line in distribution(_NAME).requires or ())
     return [name for name, _, marker in listed if not marker or any(extra in marker for extra in extras)]
@@ -30,9 +30,21 @@ def _requirements() -> list[str]:
 
 @cache
 def _files() -> dict[str, bytes]:
-    paths = sorted(path for path in _PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    found = {str(path.relative_to(_PACKAGE.parent)): path.read_bytes() for path in paths}
-    return found | {"infer_forge-0.dist-info/METADATA": (distribution(_NAME).read_text("METADATA") or "").encode()}
+    found = _package("inferforge", distribution(_NAME))
+    for point in plugins.added():
+        assert point.dist
+        found |= _package(point.module.partition(".")[0], point.dist)
+    return found
+
+
+def _package(name: str, dist: Distribution) -> dict[str, bytes]:
+    """A top-level package or module, wherever it is imported from, with its version and entry points."""
+    found, spec = dict[str, bytes](), find_spec(name)
+    for top in map(Path, (spec.submodule_search_locations or [str(spec.origin)]) if spec else ()):
+        paths = sorted(path for path in (top, *top.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
+        found |= {str(path.relative_to(top.parent)): path.read_bytes() for path in paths}
+    folder = f"{dist.name.replace('-', '_')}-0.dist-info"
+    return found | {f"{folder}/{file}": (dist.read_text(file) or "").encode() for file in _METADATA}
 
 
 def keys() -> tuple[str, str]:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import subprocess
-from typing import Literal, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -14,15 +14,15 @@ from inferforge.plugins import find
 from inferforge.points.schema import Schema, Text
 from inferforge.progress import Progress
 
-LAUNCHERS = ("local", "ssh", "slurm", "kubernetes")
-SCHEDULERS = ("slurm", "kubernetes")  # their allocation is the claim
+HOSTS = ("local", "ssh")
+LAUNCHERS = (*HOSTS, "slurm", "kubernetes")
 
 
 class Node(Schema, frozen=True):
     """A host, a container on one, or a scheduler's pool of like machines. It is stored in the Registry."""
 
     name: Text
-    launcher: Literal["local", "ssh", "slurm", "kubernetes"]
+    launcher: Text
     model: Text = "cpu"  # of its accelerators
     gpus: tuple[str, ...] = ()  # the indices that may be claimed; in a pool, those of each machine
     host: Text | None = None  # as ssh takes it; for a scheduler, where its commands are run
@@ -35,6 +35,11 @@ class Node(Schema, frozen=True):
     volumes: tuple[str, ...] = ()  # SOURCE:PATH, for the containers and pods that we start
     image: Text | None = None  # for a Point that names none
     dcgm: Text | None = None  # its exporter's URL, as seen from the Node
+
+    @property
+    def is_pool(self) -> bool:
+        """Whether its Launcher allocates machines, as a plug-in's does too. That allocation is the claim."""
+        return self.launcher not in HOSTS
 
 
 class Lease(msgspec.Struct, frozen=True):
@@ -88,7 +93,7 @@ class Door(msgspec.Struct, frozen=True):
 
 
 class Gateway(Protocol):
-    """A module of this package, named for its Launcher."""
+    """A module of this package, named for its Launcher; or one in the entry point group `inferforge.launchers`."""
 
     def take(self, node: Node, lease: Lease, progress: Progress) -> list[Door]:
         """A Door to each machine, once a scheduler has granted them. A lease of the same name is attached to."""

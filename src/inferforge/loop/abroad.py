@@ -15,7 +15,7 @@ from inferforge.guard.production import is_production
 from inferforge.guard.secrets import REFERENCE, is_secret_name, redact
 from inferforge.launch.job import Job
 from inferforge.launch.local import LocalLauncher
-from inferforge.launch.node import SCHEDULERS, Node
+from inferforge.launch.node import Node
 from inferforge.launch.site import Site
 from inferforge.loop import luggage, station
 from inferforge.loop.driver import PATIENCE
@@ -116,7 +116,7 @@ def _check_images(contract: Contract, nodes: list[Node]) -> None:
     hint = "Compare two images with checks that only send requests, on Nodes that are hosts with Docker."
     if contract.context.repos or any(isinstance(check, Command | Kernel) for check in contract.verification.values()):
         raise BadInput("the arms are in different images, but repos and commands would be in just one.", hint)
-    if unfit := [node.name for node in nodes if node.container or node.launcher in SCHEDULERS]:
+    if unfit := [node.name for node in nodes if node.container or node.is_pool]:
         raise BadInput(f"the arms are in different images, which {unfit[0]} cannot run on the same devices.", hint)
 
 

@@ -10,7 +10,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from inferforge.errors import BadInput, ForgeError, Offline
-from inferforge.launch.node import Node
+from inferforge.launch.node import Node, gateway_of
 from inferforge.nodes import grants
 from inferforge.nodes.grants import Needs
 from inferforge.nodes.ledger import ANY_GPU, Entry, Ledger, Ticket
@@ -121,6 +121,8 @@ def ticket_for(registry: Registry, task: str, purpose: str, needs: Needs, only: 
             "Learn their models: iforge node collect" if unseen else "Ask for less, or add one: iforge node add",
             rule="N1",
         )
+    for entry in wanted:  # without its Launcher, a claim could be neither used nor given back
+        gateway_of(entry.node)
     user = ""
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()

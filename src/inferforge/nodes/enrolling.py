@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from inferforge.errors import BadInput
 from inferforge.guard.secrets import redact
 from inferforge.launch import holder
-from inferforge.launch.node import SCHEDULERS, Lease, Node, gateway_of
+from inferforge.launch.node import Lease, Node, gateway_of
 from inferforge.nodes.ledger import ANY_GPU
 from inferforge.nodes.readings import Reading
 from inferforge.points.convert import convert
@@ -44,7 +44,7 @@ def indices(text: str) -> tuple[str, ...] | int:
 def _clashes(node: Node) -> Iterator[tuple[str, str]]:
     if node.launcher == "local":
         yield "host", "a local Node is this machine"
-    if node.launcher in SCHEDULERS:
+    if node.is_pool:
         yield from ((field, f"{node.launcher} chooses the machines") for field in ("container", "address", "dcgm"))
     if node.container:
         yield from ((field, "the container exists already") for field in ("image", "volumes", "options"))
@@ -68,16 +68,17 @@ def described(fields: dict[str, Any], gpus: str | None) -> Node:
     if given["launcher"] == "ssh":
         given.setdefault("host", name)
     node = convert(msgspec.to_builtins({"model": ANY_GPU} | given), Node)
+    gateway = gateway_of(node)
     for field, why in _clashes(node):
         if field in given:
             raise BadInput(f"{_flag(field)} makes no sense here: {why}.", "Leave it out.")
     holder.volumes_of(node)
     holder.image_of(node, Lease(""))
-    if node.launcher in SCHEDULERS:  # to refuse now what its first use would
-        gateway_of(node).preview(node, Lease("trial", ("0",), image="any" if node.launcher == "kubernetes" else None))
+    if node.is_pool:  # to refuse now what its first use would
+        gateway.preview(node, Lease("trial", ("0",), image="any" if node.launcher == "kubernetes" else None))
     chosen = indices(gpus) if gpus is not None else None
     if chosen is None:
-        if node.launcher in SCHEDULERS and node.model.lower() != "cpu":
+        if node.is_pool and node.model.lower() != "cpu":
             hint = "Give those of one machine, like --gpus 8 --model H100; or --model cpu."
             raise BadInput(f"a {node.launcher} Node is not probed for its GPUs.", hint)
     elif "model" in given and (node.model.lower() == "cpu") != (chosen == 0):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from inferforge.errors import ForgeError
 from inferforge.launch import sandbox, ssh
 from inferforge.launch.local import LocalRun
-from inferforge.launch.node import SCHEDULERS, Door, Lease, Node, gateway_of
+from inferforge.launch.node import Door, Lease, Node, gateway_of
 from inferforge.launch.site import Site
 from inferforge.nodes import claims, grants
 from inferforge.nodes.claims import Claim
@@ -153,5 +153,5 @@ def vacate(workspace: Workspace, claim: Claim, leases: Leases, *, worked: bool) 
 
 def _lasting_door(node: Node, lease: Lease) -> Door | None:
     """None where `give_back` ends the place itself, with all that is in it."""
-    is_ours = node.launcher in SCHEDULERS or (not node.container and (lease.image or node.image))
+    is_ours = node.is_pool or (not node.container and (lease.image or node.image))
     return None if is_ours else ssh.node_door(node)

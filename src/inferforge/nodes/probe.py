@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
-from inferforge.launch.node import SCHEDULERS, Door, Node
+from inferforge.launch.node import Door, Node
 from inferforge.launch.ssh import host_door, node_door
 from inferforge.nodes import amd, dcgm, nvidia, runtimes
 from inferforge.nodes.readings import Answer, Gpu, Process, Reading, Unread, brief, graver
@@ -41,7 +41,7 @@ code=
 def observe(node: Node, timeout: float = 30) -> Reading:
     """It never raises, and returns within about `timeout` seconds. Every GPU that the Node should have is in it."""
     try:
-        if node.launcher in SCHEDULERS:
+        if node.is_pool:
             raise Unread(f"its GPUs are for {node.launcher} to watch")
         commands = _PROCESSES + _fetch(node.dcgm, timeout) + GPU_TOOLS
         inner = _begin(node_door(node), commands, timeout)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.launch import ssh
 from inferforge.launch.job import Died
-from inferforge.launch.node import SCHEDULERS, Node, Unreached
+from inferforge.launch.node import Node, Unreached
 from inferforge.launch.site import Site
 from inferforge.nodes import claims, places
 from inferforge.nodes.claims import Claim
@@ -26,6 +26,7 @@ from inferforge.points.units import seconds
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.workspace.root import Workspace
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class _Slot:
 
     def read(self) -> Note | None:
         with suppress(FileNotFoundError):
-            return msgspec.json.decode(self._path.read_bytes(), type=Note)
+            return read_note(self._path, Note)
         return None
 
     def write(self, note: Note) -> Note:
@@ -245,6 +246,6 @@ class Stay:
 
 def _answers(node: Node) -> bool:
     with suppress(Unreached):
-        door = ssh.host_door(node) if node.launcher in SCHEDULERS else ssh.node_door(node)
+        door = ssh.host_door(node) if node.is_pool else ssh.node_door(node)
         return door.run("true", timeout=20).returncode == 0
     return False

@@ -17,7 +17,7 @@ from inferforge.errors import BadInput, ForgeError
 from inferforge.launch import ssh
 from inferforge.launch.base import Ending, Run
 from inferforge.launch.local import LocalLauncher
-from inferforge.launch.node import SCHEDULERS, Node, Unreached
+from inferforge.launch.node import Node, Unreached
 from inferforge.launch.remote import RemoteRun
 from inferforge.launch.site import Site
 from inferforge.loop import abroad, away, holding, homing
@@ -67,8 +67,8 @@ def send(caller: Caller, task_id: str, name: str, agent: str | None) -> Task:
         if trip and trip.node.name != name:
             store.trips.check_here(task_id)
         node, task = trip.node if trip else abroad.node_named(workspace, name), store.load(task_id)
-        if node.launcher in SCHEDULERS or not (node.host or node.container):
-            what = "a scheduler's pool, where nothing lasts" if node.launcher in SCHEDULERS else "this machine"
+        if node.is_pool or not (node.host or node.container):
+            what = "a scheduler's pool, where nothing lasts" if node.is_pool else "this machine"
             raise BadInput(f"{name} is {what}.", "Give --on a Node that is a host or a container, or leave it out.")
         if task.state not in UNFINISHED:
             return task

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from inferforge.agents import base
+from inferforge.agents.command import reader_of
 from inferforge.config.forge import AgentSpec
 from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import Spec
@@ -104,7 +105,7 @@ def steps(caller: Caller, task_id: str, number: int | None, *, raw: bool) -> lis
 
     def lines() -> Iterator[str]:
         for run in found[-1].runs:
-            runtime, report = base.runtime(run.launch.runtime), base.Report()
+            runtime, report = reader_of(run.launch.runtime), base.Report()
             for line in caller.store.journal.blobs.get(run.transcript).decode().removesuffix("\n").split("\n"):
                 yield from [line] if raw else base.steps(runtime, line, report)
             for entry in caller.store.journal.blobs.get(run.trail).decode().splitlines() if run.trail else ():

@@ -42,6 +42,7 @@ from inferforge.tasks.contract import (
     Guide,
     Kernel,
     LmEval,
+    Plugin,
     Tightening,
 )
 from inferforge.tasks.state import Task
@@ -71,7 +72,7 @@ def read_point(path: Path) -> Point:
 
 
 def freeze_draft(draft: Draft, root: Path) -> Frozen:
-    draft, contents = _datasets(draft, root)
+    draft, contents = _datasets(_with_plugins(draft), root)
     contents |= _check_files(draft, root)
     book = playbook(root, draft.type, draft.playbook)
     gates = tuple(dict.fromkeys((*draft.human_gates, *(book.human_gates or ()))))
@@ -87,6 +88,16 @@ def freeze_draft(draft: Draft, root: Path) -> Frozen:
             for value in () if values == ANY else values:
                 _check_value(point, name, value)
     return Frozen(new_id(), contract, contents, book.text.encode())
+
+
+def _with_plugins(draft: Draft) -> Draft:
+    checks = dict(draft.verification)
+    for name, check in checks.items():
+        if isinstance(check, Plugin):
+            from inferforge.verify.checks.plugin import pinned
+
+            checks[name] = pinned(check, ("verification", name))
+    return replace(draft, verification=checks)
 
 
 def _datasets(draft: Draft, root: Path) -> tuple[Draft, dict[str, bytes]]:

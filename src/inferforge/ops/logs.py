@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inferforge.agents import base
+from inferforge.agents.command import reader_of
 from inferforge.errors import BadInput
 from inferforge.launch.group import PART
 from inferforge.launch.local import LocalLauncher
@@ -120,7 +121,7 @@ def read(
     """An agent's is given as its steps, unless it is wanted `raw` or searched."""
     if len(find) > 1000:
         raise BadInput("that is too long to search for.", "Give at most 1,000 characters.")
-    runtime = base.runtime(log.runtime) if log.runtime and not raw and not find else None
+    runtime = reader_of(log.runtime) if log.runtime and not raw and not find else None
     with _opened(caller, task_id, log) as data:
         found = stretch_of(data, STEPS_STRETCH if runtime else STRETCH, before, after, find)
     if not runtime:

@@ -1,11 +1,10 @@
 """What can be measured: each metric's name, unit and good direction."""
 
-from typing import NamedTuple
-
+from inferforge.points.schema import Schema
 from inferforge.points.units import SECONDS
 
 
-class Metric(NamedTuple):
+class Metric(Schema, frozen=True):
     unit: str = ""
     better: int = 0  # +1 higher, -1 lower, 0 not known
     by_item: bool = False  # scored item by item, and so compared item by item

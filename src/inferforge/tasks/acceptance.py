@@ -15,6 +15,7 @@ from inferforge.tasks.contract import (
     Drift,
     Kernel,
     LmEval,
+    Plugin,
     Serving,
     Stability,
 )
@@ -52,6 +53,8 @@ def measures(draft: Draft) -> dict[str, Measures]:
                 found[name] = Measures({"closeness": SCORE})
             case Agreement(), _:
                 found[name] = Measures({"similarity": SCORE, "identical": SCORE})
+            case Plugin(metrics=metrics), _:
+                found[name] = Measures(metrics)
             case Kernel(), _:
                 found[name] = Measures(KERNEL, {})
             case Stability(), point if point:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from inferforge.points.metrics import Metric
 from inferforge.points.schema import Count, Duration, Env, Point, Positive, Schema, Text
 
 TaskType = Literal[
@@ -195,8 +196,26 @@ class Replay(CheckSpec, frozen=True, tag="replay"):
         return False
 
 
+class Plugin(CheckSpec, frozen=True, tag="plugin"):
+    """A check from another package. The harness fills in the last three, so a Contract is read without it."""
+
+    name: Text  # in the entry point group inferforge.checks
+    settings: dict[str, Any] = {}
+    tool: str = ""  # its package, as NAME@VERSION
+    metrics: dict[str, Metric] = {}
+    server: bool = False
+
+    @property
+    def needs_server(self) -> bool:
+        return self.server
+
+    @property
+    def is_quick(self) -> bool:
+        return not any(metric.by_item for metric in self.metrics.values())
+
+
 _OfWords = Review | Citations | Drafts | Decisions | Replay
-AnyCheck = Serving | Command | Accuracy | LmEval | Drift | Agreement | Kernel | Stability | _OfWords
+AnyCheck = Serving | Command | Accuracy | LmEval | Drift | Agreement | Kernel | Stability | Plugin | _OfWords
 
 
 class Import(Schema, frozen=True):

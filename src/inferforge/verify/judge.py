@@ -229,7 +229,7 @@ def _examples(pair: Pair, scores: list[float], before: list[float]) -> list[str]
 
     lost = sorted((i for i, score in enumerate(scores) if score < before[i]), key=lambda i: scores[i] - before[i])
     lines = []
-    for item in lost[:2]:
+    for item in lost[:2] if pair.candidate.texts else ():
         question, answer = pair.candidate.texts[item]
         if pair.candidate.expected:  # an agent reads this, so it holds neither the question nor a right answer
             lines.append(f"item {item + 1}: the candidate said {quote(answer)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from inferforge.launch.node import SCHEDULERS
+from inferforge.launch.node import HOSTS
 from inferforge.nodes.states import NodeState
 from inferforge.points.placement import Room
 
@@ -12,7 +12,7 @@ def devices(count: int, model: str) -> str:
 
 
 def kind(node: NodeState) -> str:
-    return f"{node.launcher} {node.model}" if node.launcher in SCHEDULERS else devices(len(node.gpus), node.model)
+    return devices(len(node.gpus), node.model) if node.launcher in HOSTS else f"{node.launcher} {node.model}"
 
 
 def lacks_samples(node: NodeState) -> bool:

@@ -1,0 +1,1 @@
+"""One of each kind of plug-in. docs/extending.md goes through them."""
