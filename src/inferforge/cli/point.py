@@ -88,6 +88,7 @@ def capture(source: str, output: Path | None, accelerator: str | None, api_key: 
     """Make a Point from a launch script, which is read and not run, or from a running SGLang server."""
     from inferforge.config.yamlfile import dump
     from inferforge.ops.points import capture_point
+    from inferforge.workspace.root import header
 
     if output and output.exists():
         raise BadInput(f"{output} exists.", "Choose another name, or delete it.")
@@ -102,7 +103,7 @@ def capture(source: str, output: Path | None, accelerator: str | None, api_key: 
         progress.step(note)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(dump(data), encoding="utf-8")
+        output.write_text(header("point", output) + dump(data), encoding="utf-8")
     return Result(
         data, lambda: [clean(f"Wrote {output}: {describe_point(made)}")] if output else dump(data).splitlines()
     )

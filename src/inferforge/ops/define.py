@@ -13,6 +13,7 @@ from inferforge.records.files import write_whole
 from inferforge.tasks.events import AnyEvent, Moved, Proposed
 from inferforge.tasks.life import allow
 from inferforge.tasks.state import Task
+from inferforge.workspace.root import header
 
 
 def record(caller: Caller, frozen: Frozen, events: Sequence[AnyEvent] = ()) -> Task:
@@ -68,5 +69,6 @@ def write_draft(caller: Caller, kind: str, path: Path) -> str:
     text = playbook(caller.root, kind).draft or ""
     if path.exists():
         raise BadInput(f"{path} exists.", f"Name another file; or, to freeze that one: iforge task new {path}")
+    text = header("task", path) + text
     write_whole(path.absolute(), text.encode())
     return text

@@ -1,6 +1,7 @@
 """Finding and creating a workspace, and where things lie in it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,7 @@ class Workspace:
         self.builds = self.scratch / "builds"
         self.stays = self.scratch / "stays"  # what is taken of Nodes
         self.staging = self.scratch / "arms"
+        self.schemas = self.scratch / "schemas"
         self._settings: tuple[int, Settings] | None = None
 
     def settings(self) -> "Settings":
@@ -94,11 +96,26 @@ def locate(start: Path) -> Workspace | None:
 def find(start: Path) -> Workspace:
     if workspace := locate(start):
         return workspace
-    raise BadInput(f"{start} is not in a workspace: no {CONFIG} here or above.", "Make one: iforge init")
+    raise BadInput(
+        f"{start} is not in a workspace: no {CONFIG} here or above.", "Go to yours, or make one here: iforge init"
+    )
+
+
+def header(kind: str, path: Path) -> str:
+    """What a new Point or Task starts with, so that editors check it. In no workspace, nothing."""
+    from inferforge.config.schemas import modeline, write_schemas
+
+    if workspace := locate(path.parent):
+        with suppress(OSError):  # an agent may not write there
+            write_schemas(workspace.schemas)  # afresh, as an earlier release may have written them
+            return modeline(workspace.schemas, kind, path)
+    return ""
 
 
 def create(root: Path, stack: str | None = None) -> Workspace:
     """Make `root` a workspace, keeping whatever is already there."""
+    from inferforge.config.schemas import modeline, write_schemas
+
     workspace = Workspace(root.resolve())
     journal = workspace.store.journal
     ours = (workspace.root / CONFIG).exists() or (workspace.scratch / ".gitignore").exists()
@@ -108,8 +125,9 @@ def create(root: Path, stack: str | None = None) -> Workspace:
     (workspace.root / "points").mkdir(exist_ok=True)
     journal.create()
     workspace.repos.make_root()
-    if not (workspace.root / CONFIG).exists():
-        write_whole(workspace.root / CONFIG, _FIRST_CONFIG)
+    write_schemas(workspace.schemas)
+    if not (path := workspace.root / CONFIG).exists():
+        write_whole(path, modeline(workspace.schemas, "forge", path).encode() + _FIRST_CONFIG)
     if stack:
         for name in sorted(STACK.keys() - workspace.repos.all().keys()):
             workspace.repos.register(
