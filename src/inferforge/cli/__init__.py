@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from inferforge import __version__, relay
+from inferforge.cli.glossary import annotate
 from inferforge.cli.terminal import clean, emit_json, progress, style
 from inferforge.errors import BadInput, ForgeError, suggest
 
@@ -53,7 +54,9 @@ _SECTIONS = {
     "Teams": {"sync": "sync", "worker": "worker"},
     "Production": dict.fromkeys(("service", "release", "rollback"), "release")
     | dict.fromkeys(("monitor", "diagnose", "signal", "feedback", "hotfix"), "production"),
+    "Shells and editors": {"completion": "completion", "schema": "schema"},
 }
+COMPLETE = "_IFORGE_COMPLETE"  # a shell sets it, to ask what may come next
 INTERRUPTED = 130
 
 
@@ -70,9 +73,10 @@ class Lazy(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in self._modules:
-            raise BadInput(f'unknown command "{cmd_name}".', suggest(cmd_name, self._modules))
+            raise click.exceptions.NoSuchCommand(cmd_name, ctx=ctx)
         module = import_module(f"inferforge.cli.{self._modules[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_", None) or getattr(module, cmd_name)
+        annotate(command, [str(self.name), cmd_name] if ctx.parent else [cmd_name])
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -99,7 +103,7 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def _fail(error: ForgeError, code: int | None = None) -> int:
+def fail(error: ForgeError, code: int | None = None) -> int:
     progress.clear()
     if "--json" in takewhile(lambda word: word != "--", sys.argv):
         emit_json({"error": {"rule": error.rule, "message": error.message, "hint": error.hint}})
@@ -112,7 +116,23 @@ def _fail(error: ForgeError, code: int | None = None) -> int:
     return code or error.exit_code
 
 
+def _meant(name: str, ctx: click.Context | None) -> str:
+    """One of this name at the top, in `task` or in `graph`, which are easily mixed up; or else the nearest here."""
+    assert ctx and isinstance(ctx.command, click.Group)
+    top = ctx.find_root()
+    places = {"iforge": iforge} | {f"iforge {each}": iforge.get_command(top, each) for each in ("task", "graph")}
+    for path, group in places.items() if ctx.command in places.values() else ():
+        if isinstance(group, click.Group) and name in group.list_commands(ctx):
+            return f"Did you mean: {path} {name}?"
+    return suggest(name, ctx.command.list_commands(ctx))
+
+
 def main() -> None:
+    if COMPLETE in os.environ:
+        from inferforge.cli.completion import answer
+
+        answer()
+        return
     if (path := os.environ.get("IFORGE_SOCKET")) and sys.argv[1:] and sys.argv[1] not in relay.LOCAL:
         sys.exit(relay.forward(path, sys.argv[1:]))
     sys.exit(dispatch())
@@ -132,22 +152,29 @@ def dispatch(vet: Callable[[list[str]], object] = list) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 0
+    except click.exceptions.NoSuchCommand as error:
+        return fail(BadInput(f'unknown command "{error.command_name}".', _meant(error.command_name, error.ctx)))
     except click.UsageError as error:
-        return _fail(
-            BadInput(error.format_message(), f"See: {error.ctx.command_path if error.ctx else 'iforge'} --help")
+        ctx = error.ctx or click.Context(iforge, info_name="iforge")
+        is_prose = any(
+            isinstance(each, click.Argument) and each.name in ("text", "goal") for each in ctx.command.params
         )
+        quote = "Put the words in quotes. " * (is_prose and "extra argument" in error.message)
+        return fail(BadInput(error.format_message(), f"{quote}See: {ctx.command_path} --help"))
     except (click.Abort, KeyboardInterrupt):
-        return _fail(
+        return fail(
             ForgeError("interrupted.", "Nothing that was recorded is lost: run it again to go on."),
             INTERRUPTED,
         )
     except ForgeError as error:
-        return _fail(error)
+        return fail(error)
+    except MemoryError:
+        return fail(ForgeError("out of memory.", "Give a smaller input, or more memory."))
     except UnicodeEncodeError:
-        return _fail(BadInput("an argument, or the terminal, is not UTF-8.", "Set LANG=C.UTF-8."))
+        return fail(BadInput("an argument, or the terminal, is not UTF-8.", "Set LANG=C.UTF-8."))
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        return _fail(
+        return fail(
             ForgeError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
         )
     finally:

@@ -15,8 +15,8 @@ from inferforge.wording.verdicts import describe_point, show_change, show_interv
 
 @command()
 @click.argument("task_id", metavar="ID")
-@click.option("--task", "tasks", multiple=True, metavar="CODE", help="A Task at fault.  [default: by the evidence]")
-@click.option("--drop", multiple=True, metavar="CODE", help="An import to go on without.")
+@click.option("--task", "tasks", multiple=True, metavar="ID", help="A Code Task at fault.  [default: by the evidence]")
+@click.option("--drop", multiple=True, metavar="ID", help="An import to go on without.")
 @click.option("--reason", default="", help="It is recorded.")
 def rework(task_id: str, tasks: tuple[str, ...], drop: tuple[str, ...], reason: str) -> Result:
     """Return what an Integration, Evaluation or Release found wanting, to successors of the Tasks at fault."""
@@ -34,9 +34,14 @@ def rework(task_id: str, tasks: tuple[str, ...], drop: tuple[str, ...], reason: 
 
 @command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--workstream", metavar="W", help="Its verified Tasks.")
+@click.option("--workstream", metavar="NAME", help="Its verified Tasks.")
 @click.option(
-    "--margin", type=click.FloatRange(0, 50), default=MARGIN, show_default=True, help="Percent that counts as a tie."
+    "--margin",
+    type=click.FloatRange(0, 50),
+    default=MARGIN,
+    show_default=True,
+    metavar="PERCENT",
+    help="A smaller difference is a tie.",
 )
 def compare(ids: tuple[str, ...], workstream: str | None, margin: float) -> Result:
     """Set candidates side by side by their measured effects. By default, every verified Task's."""

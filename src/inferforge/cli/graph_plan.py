@@ -85,7 +85,7 @@ def drafts(task_id: str, file: str | None) -> Result:
 @command()
 @ID
 @click.option("--add", metavar="FILE", help="Add the Tasks in this drafts file, in the Task's folder.")
-@click.option("--drop", metavar="TASK", help="Abandon a Task, as `graph drop` does.")
+@click.option("--drop", metavar="ID", help="Abandon a Task, as `graph drop` does.")
 @click.option("--link", nargs=2, metavar="FROM TO", help="Draw an edge. FROM is upstream.")
 @click.option("--unlink", nargs=2, metavar="FROM TO", help="Remove one.")
 @click.option("--kind", type=click.Choice(get_args(EdgeKind), False), help="Of the edge.  [default: handoff]")

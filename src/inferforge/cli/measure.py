@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("targets", nargs=-1, metavar="[POINT_FILE [POINT_FILE] | URL URL]")
-@click.option("--launch", metavar="SCRIPT", help="Take the baseline from this launch script.")
+@click.option(
+    "--launch", metavar="SCRIPT", help="Take the baseline from this launch script, with its arguments if any."
+)
 @click.option("--set", "settings", multiple=True, metavar="DIMENSION=VALUE", help="What the candidate changes.")
-@click.option("--gate", "gates", multiple=True, metavar="GATE", help="[default: 'output_throughput >= +3%']")
+@click.option("--gate", "gates", multiple=True, metavar="EXPR", help="[default: 'output_throughput >= +3%']")
 @click.option("--accuracy", metavar="FILE", help="Check answers on this dataset, not against the baseline's.")
 @click.option("--waive", multiple=True, metavar="NAME=REASON", help="Drop a P4 default gate.")
 @click.option("--save", is_flag=True, help="Keep it, with its evidence, as a Task.")
@@ -67,7 +69,7 @@ def ab(waive: tuple[str, ...], **typed: Any) -> Result:
 )
 @click.option("--seed", type=int, metavar="N", help="Fixes prompts and arrivals.  [default: a new one]")
 @click.option(
-    "--timeout", type=float, default=600, metavar="S", show_default=True, help="Silence that fails a request."
+    "--timeout", type=float, default=600, metavar="SECONDS", show_default=True, help="Silence that fails a request."
 )
 def bench(url: str, dataset: Path | None, no_ignore_eos: bool, **typed: Any) -> Result:
     """Put load on an OpenAI-compatible server, and report throughput and latency.

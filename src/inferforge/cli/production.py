@@ -24,7 +24,7 @@ _LOOK = options(
 
 
 @command()
-@click.argument("target", metavar="SERVICE | URL")
+@click.argument("target", metavar="SERVICE|URL")
 @click.option("--for", "span", metavar="TIME", help="[default: the next 1m; from a Prometheus, the last 5m]")
 @_LOOK
 def monitor(**look: Any) -> Result:
@@ -35,7 +35,7 @@ def monitor(**look: Any) -> Result:
 
 
 @command()
-@click.argument("target", metavar="[SERVICE | URL]", required=False)
+@click.argument("target", metavar="[SERVICE|URL]", required=False)
 @click.option("--logs", multiple=True, metavar="FILE", help="An engine's log, in place of the service's; - is stdin.")
 @click.option("--for", "span", metavar="TIME", help="[default: the next 10s; from a Prometheus, the last 1h]")
 @_LOOK
@@ -53,8 +53,8 @@ def _seen(seen: "Seen[Any]") -> Result:
 
 
 @command()
-@click.argument("subject", metavar="SERVICE TEXT | FILE | -")
-@click.argument("text", required=False, metavar="")
+@click.argument("subject", metavar="SERVICE|FILE")
+@click.argument("text", required=False, metavar="[TEXT]")
 @click.option("--service", metavar="NAME", help="For alerts whose labels name none.")
 @click.option("--from", "origin", metavar="NAME", help="Who sends it.  [default: person, or alertmanager]")
 def signal(subject: str, text: str | None, service: str | None, origin: str | None) -> Result:
@@ -86,7 +86,7 @@ def signal(subject: str, text: str | None, service: str | None, origin: str | No
             count = f"{each.signals} signal{'s' * (each.signals > 1)}"
             did = f"{verbs[each.outcome]} {each.id} ({each.state})  {each.title}"
             yield one_line(f"{count} {did if each.id else f'of {each.service} resolved, with no Diagnosis'}")
-            yield from [f"  Next: iforge run {each.id} --agent claude"] * (each.outcome == "started")
+            yield from [f"  Next: {signals.first_step(person, each.id)}"] * (each.outcome == "started")
         yield from ["The payload has no alerts."] * (not received)
 
     return Result(received, lines)
@@ -95,7 +95,9 @@ def signal(subject: str, text: str | None, service: str | None, origin: str | No
 @command()
 @click.argument("diagnosis")
 @click.argument("text")
-@click.option("--to", multiple=True, metavar="TASK", help="Or external:NAME.  [default: where the signal came from]")
+@click.option(
+    "--to", multiple=True, metavar="ID", help="A Task, or external:NAME.  [default: where the signal came from]"
+)
 def feedback(diagnosis: str, text: str, to: tuple[str, ...]) -> Result:
     """Return what a Diagnosis has learnt. It reaches a Task's brief as assumed, and never as a result."""
     from inferforge.ops import signals
@@ -106,7 +108,7 @@ def feedback(diagnosis: str, text: str, to: tuple[str, ...]) -> Result:
 
 
 @command()
-@click.argument("subject", metavar="DIAGNOSIS | SERVICE")
+@click.argument("subject", metavar="DIAGNOSIS|SERVICE")
 @click.argument("file", type=FILE, required=False)
 @click.option("--goal", help="What is to be mended.")
 @click.option("--path", "paths", multiple=True, metavar="REPO/GLOB", help="Files that may change.")
@@ -120,9 +122,8 @@ def hotfix(subject: str, may_change: tuple[str, ...], no_inherit: bool, **wish: 
     """
     from inferforge.cli.tasks_view import task_rows
     from inferforge.config.yamlfile import parse_value
-    from inferforge.loop.driver import next_step
     from inferforge.ops import hotfix as operations
-    from inferforge.ops import views
+    from inferforge.ops import signals, views
 
     allowed: dict[str, Any] = {}
     for name, equals, text in (each.partition("=") for each in may_change):
@@ -131,5 +132,5 @@ def hotfix(subject: str, may_change: tuple[str, ...], no_inherit: bool, **wish: 
         allowed[name] = "any" if "any" in (value, before) else [*before, *values]
     tasks = operations.make(caller(), subject, operations.Wish(may_change=allowed, inherit=not no_inherit, **wish))
     briefs = [views.brief(task) for task in tasks]
-    steps = [next_step(task) for task in tasks if not task.is_verified]
-    return Result(briefs, lambda: [*task_rows(briefs), *(f"Next: {step}" for step in steps[:1] if step)])
+    step = f"Next: iforge graph run {tasks[-1].id}{signals.agent_option(caller())}"
+    return Result(briefs, lambda: [*task_rows(briefs), *[step] * (not tasks[-1].is_verified)])

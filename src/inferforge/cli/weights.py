@@ -8,7 +8,7 @@ from inferforge.cli.terminal import clean
 
 @command()
 @click.argument("target", metavar="MODEL_ID|FOLDER|POINT_FILE|ID")
-@click.option("--revision", metavar="R", help="A branch, tag or commit on the hub.  [default: main]")
+@click.option("--revision", metavar="REVISION", help="A branch, tag or commit on the hub.  [default: main]")
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Repeat it for more.  [default: this machine]")
 @click.option("--via-here", is_flag=True, help="Download here and send it on, for Nodes that cannot reach the hub.")
 @click.option("--include", multiple=True, metavar="GLOB", help="Only these files.")

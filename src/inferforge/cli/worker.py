@@ -5,17 +5,17 @@ import os
 import click
 import msgspec
 
-from inferforge.cli import INTERRUPTED
+from inferforge.cli import INTERRUPTED, fail
 from inferforge.cli.common import COUNT, Result, caller, command
 from inferforge.cli.graph_run import one_line_of, one_turn
-from inferforge.cli.terminal import progress
+from inferforge.errors import ForgeError
 from inferforge.loop.driver import PATIENCE
 from inferforge.ops.running import take_turn
 
 
 @command()
 @click.option("--slots", type=COUNT, default=4, metavar="N", show_default=True, help="Tasks at once, beside Releases.")
-@click.option("--collect", metavar="DURATION", help="Sample the Nodes from this host at this interval, like 1m.")
+@click.option("--collect", metavar="TIME", help="Sample the Nodes from this host at this interval, like 1m.")
 @click.option("--turn", hidden=True)
 @click.option("--coordinate", hidden=True)
 def worker(slots: int, collect: str | None, turn: str | None, coordinate: str | None) -> Result:
@@ -27,8 +27,8 @@ def worker(slots: int, collect: str | None, turn: str | None, coordinate: str | 
     if coordinate:
         return one_line_of(lambda: hosting.coordinate(caller(), coordinate))
     hosting.serve(caller(), slots, collect)
-    progress.step(f"stopped. Its loops go on for {PATIENCE} s, for the next worker of this clone.")
-    os._exit(INTERRUPTED)  # an ordinary exit would wait for threads, which may be waiting for a remote
+    stopped = ForgeError("interrupted.", f"Its loops go on for {PATIENCE} s, for the next worker of this clone.")
+    os._exit(fail(stopped, INTERRUPTED))  # an ordinary exit would wait for threads, which may be waiting for a remote
 
 
 def _turn(text: str) -> Result:
