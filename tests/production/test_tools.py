@@ -150,6 +150,8 @@ def test_an_agent_reads_only_declared_services_and_for_its_own_task(oncall, engi
             diagnose(oncall.agent(own), look)
     with pytest.raises(ForgeError, match="not this agent's"):
         monitor(oncall.agent(own), Look("chat", task=other))
+    with pytest.raises(BadInput, match="recorded on its Task"):
+        monitor(oncall.agent(None), Look("chat", SOON))
     with pytest.raises(BadInput, match="at most 10 minutes"):
         monitor(oncall.agent(own), Look("chat", "1h"))
     assert not engine.asked

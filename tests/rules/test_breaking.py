@@ -8,21 +8,35 @@ from importlib import import_module
 import pytest
 from msgspec.structs import replace
 from support.drafting import draft
-from support.examples import CHAT
+from support.examples import CHAT, contract
 from support.fleet import Clone
+from support.forge import grounds
 from support.remembered import Past
 from support.upstream import new_repo
 
 from inferforge.cli.channel import check_offered
 from inferforge.errors import ForgeError
+from inferforge.graph.constraints import Constrained
 from inferforge.graph.edges import edge_between
 from inferforge.graph.release import check_releasable
-from inferforge.loop import blocks, goal
+from inferforge.loop import abroad, blocks, goal
 from inferforge.loop.brief import brief
 from inferforge.loop.driver import wake
-from inferforge.ops import code, define, deliverable, graph, nodes, steer, weights, work
+from inferforge.ops import (
+    code,
+    define,
+    deliverable,
+    graph,
+    journal_notes,
+    nodes,
+    repos,
+    steer,
+    weights,
+    work,
+)
 from inferforge.ops.caller import Caller
 from inferforge.progress import Progress
+from inferforge.records.files import locked
 from inferforge.tasks import events as e
 from inferforge.tasks.life import HARNESS, Actor
 from inferforge.tools.weights import Choice
@@ -151,6 +165,47 @@ def test_a_verdict_is_of_one_version_of_the_measuring_tool(past, monkeypatch):
     assert len(past.store.load(task_id).verdicts) == 2
 
 
+def test_a_kernel_that_is_wrong_in_one_element_of_one_call_fails(kernels):
+    once = """
+    calls = iter(range(10**9))
+    def matvec(x, w):
+        y = x @ w
+        y[5] += next(calls) == 150
+        return y
+    """
+    verdict = kernels.verdict("matvec", once, gates=["k"], repeats=100)
+    assert verdict["verdict"] == "fail" and grounds(verdict, r"repeat \d+"), verdict
+
+
+def test_an_agent_adds_nothing_to_a_task_that_has_ended(past):
+    agent = past.at_work(task_id := past.make())
+    past.store.append(task_id, Actor("person"), e.Moved("abandoned", "enough"))
+    assert refusal(journal_notes.note, agent, "It is fast.", ["[run 1]"]).rule == "T7"
+    assert refusal(code.execute, agent, task_id, ["true"], None, print).rule == "T4"
+
+
+def test_no_secret_comes_in_by_a_setting_or_a_repos_url(past):
+    task_id = past.make(context={"point": past.forge.point()}, scope={"may_change": {"runtime.env.A": "any"}})
+    assert refusal(work.set_candidate, at_a_terminal(past, task_id), task_id, ["runtime.env.A=${HOME}"]).rule == "G5"
+    url = f"file://ann:hunter2hunter2@localhost{past.forge.root}"
+    assert refusal(repos.add, past.person, "engine", url, "stack", None).rule == "G5"
+
+
+def test_a_loops_claim_is_not_taken_from_under_it(past):
+    (clone := Clone(past.forge.root)).add("a")
+    clone.take(task_id := past.make())
+    assert refusal(nodes.release, at_a_terminal(past, task_id), ["a"], None, force=True).rule == "G3"
+    with locked(past.workspace.driver_lock(task_id)):
+        assert refusal(nodes.release, past.person, ["a"], None, force=False).rule == "N3"
+
+
+def test_an_agent_gets_no_node_once_its_gpu_hours_are_spent(past):
+    Clone(past.forge.root).add("a")
+    past.at_work(task_id := past.make(budget={"gpu_hours": 1}))
+    task = past.store.append(task_id, HARNESS, RUN)
+    assert refusal(abroad.ask_for_one, past.workspace, task, "exec", "a").rule == "L7"
+
+
 def test_a_gate_on_deploying_holds_a_quick_look_too(past):
     context, checks = {"point": past.forge.point()}, {"serve": {"kind": "serving"}}
     task_id = past.make("a", "custom", context=context, verification=checks, human_gates=["deploy"])
@@ -202,14 +257,43 @@ def test_only_a_task_executes_or_hands_on(source, target, kind):
     assert refusal(edge_between, source, target, kind).rule == "R1"
 
 
+def test_no_edge_is_a_loop_and_only_a_handoff_edge_imports():
+    assert refusal(edge_between, "task", "task", "control").rule == "R2"
+    assert refusal(edge_between, "task", "other", "control", ["rejected"]).rule == "R2"
+
+
 @pytest.mark.parametrize(
-    ("checks", "outcome", "says"), [(TRUE, "fail", "has not passed"), ({}, "pass", "measured nothing")]
+    ("text", "rule"),
+    [
+        ("{type: release, scope: {may_change: {runtime.args.page-size: any}}}", "R5"),
+        ("{type: code, verification: {d: {kind: decisions}}}", "S3"),
+    ],
 )
-def test_no_release_follows_an_evaluation_that_failed_or_only_read(past, checks, outcome, says):
+def test_a_task_does_not_do_the_work_of_another_type(text, rule):
+    assert refusal(contract, text).rule == rule
+
+
+def test_a_release_has_one_evaluation(past):
+    merged = past.judge(past.make("a", "integration", verification=TRUE))
+    passed = [past.judge(past.make(key, "evaluation", [merged], verification=TRUE)) for key in "bc"]
+    release = past.store.load(past.make("d", "release", passed))
+    assert "imports one Evaluation, and this imports 2" in refusal(wake, past.workspace, release).message
+
+
+@pytest.mark.parametrize(
+    ("checks", "outcome", "says"),
+    [(TRUE, "fail", "has not passed"), (TRUE, "pass", "did not judge constraint"), ({}, "pass", "measured nothing")],
+)
+def test_no_release_follows_an_evaluation_that_failed_or_judged_too_little(past, checks, outcome, says):
     merged = past.judge(past.make("a", "integration", verification=TRUE))
     checks = checks or {"review": {"kind": "review"}}
     task_id = past.judge(past.make("b", "evaluation", [merged], verification=checks), outcome)
-    error = refusal(check_releasable, past.store.load(task_id), past.store.load, ())
+    error = refusal(
+        check_releasable,
+        past.store.load(task_id),
+        past.store.load,
+        [Constrained("c", "Fit", "OOM", "unit.memory <= 4")],
+    )
     assert error.rule == "R5" and says in error.message
 
 
