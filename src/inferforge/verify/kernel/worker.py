@@ -364,7 +364,8 @@ class Worker:
 
 
 def main() -> None:
-    sys.path[0] = os.getcwd()  # noqa: PTH109
+    # The repo's root comes after its build: a package there lacks what was compiled into the built one.
+    sys.path[:1] = filter(None, [*os.environ.get("PYTHONPATH", "").split(":"), os.getcwd()])  # noqa: PTH109
     port, token = sys.stdin.read().split()
     wire = Wire(socket.create_connection(("127.0.0.1", int(port))))
     wire.connection.sendall(token.encode())
