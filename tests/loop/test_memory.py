@@ -40,6 +40,9 @@ def test_a_missing_tier_falls_back_on_a_stronger_model_before_a_weaker(tier, pre
 def test_every_type_has_a_draft_that_freezes_with_its_own_playbook(workspace):
     for kind in get_args(TaskType):
         assert workspace.json("task", "new", "--type", kind)["draft"].count("#") > 3
+    assert "the title is still the draft's" in workspace("task", "new", "code-task.yaml", code=2)
+    for path in workspace.root.glob("*-task.yaml"):
+        path.write_text(path.read_text().replace(": TODO ", ": "))
     tasks = workspace.json("task", "new", *workspace.root.glob("*-task.yaml"))
     assert {task["type"] for task in tasks} == set(get_args(TaskType))
     books = {re.search("## Playbook\n(.{1000})", workspace("task", "context", t["id"]), re.DOTALL)[1] for t in tasks}

@@ -57,7 +57,7 @@ def test_inputs_in_the_workspace_are_frozen_and_may_be_saved_by_any_editor(kerne
 @pytest.mark.parametrize(
     ("check", "gate", "words"),
     [
-        ("baseline: 'ops:norm', inputs: shape.py", "k", 'matches no file in kernels.\n  Did you mean "shapes.py"?'),
+        ("baseline: 'ops:norm', inputs: shape.py", "k", 'kernels, nor in the workspace.\n  Did you mean "shapes.py"?'),
         ("baseline: 'ops.py:norm', inputs: shapes.py", "k", "is not MODULE:FUNCTION"),
         ("baseline: 'ops:norm', inputs: shapes.py", "k.time[m=4] <= -1%", "Name a shape by its number"),
         ("baseline: 'ops:norm', inputs: shapes.py, held_out: no.py", "k", "no.py: no such file"),

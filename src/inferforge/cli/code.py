@@ -42,7 +42,8 @@ def build(target: str, node: str | None) -> Result:
     """Build both arms of a Task, or a repo's default branch. What is cached is not built again."""
     found = code.build(caller(), target, node)
     rows = [[b["arm"], b["repo"], b["commit"][:10], "cached" if b["cached"] else "built", b["out"]] for b in found]
-    return Result(found, lambda: table(rows) or ["Nothing to build: none of these repos has a build recipe."])
+    nothing = "Nothing to build: no repo here has a `build` in forge.yaml. A Task keeps the recipes it was made with."
+    return Result(found, lambda: table(rows) or [nothing])
 
 
 @command()

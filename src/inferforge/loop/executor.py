@@ -39,7 +39,8 @@ class Executor(NamedTuple):
 def named(workspace: Workspace, name: str) -> Executor:
     known = _READY_MADE | workspace.settings().agents
     if name not in known:
-        raise BadInput(f'there is no agent "{name}".', suggest(name, [*known, "sweep"]))
+        hint = f"{suggest(name, [*known, 'sweep'])} Your own go under `agents` in {CONFIG}."
+        raise BadInput(f'there is no agent "{name}".', hint)
     spec = known[name]
     return Executor(name, spec, base.located(spec.command or base.runtime(spec.runtime).program, workspace.root))
 

@@ -50,7 +50,8 @@ def _check_paths(contract: Contract, workspace: Workspace) -> None:
             for number, glob in enumerate(check.files):
                 if not any(map(matcher([glob]), paths)):
                     tops = {f"{path.partition('/')[0]}/**" if "/" in path else path for path in paths}
-                    message = f'"{glob}" matches no file in {check.repo}.'
+                    nor = ", nor in the workspace" * isinstance(check, Kernel)
+                    message = f'"{glob}" matches no file in {check.repo}{nor}.'
                     at = ("inputs",) if isinstance(check, Kernel) else ("files", number)
                     raise BadInput(message, suggest(glob, sorted(tops)), at=("verification", name, *at))
 

@@ -111,6 +111,9 @@ def datasets(draft: Draft) -> list[tuple[str, AnyCheck | None, KeyPath]]:
 
 
 def _check(draft: Draft) -> None:
+    for key in ("title", "goal"):
+        if getattr(draft, key).startswith("TODO "):
+            raise BadInput(f"the {key} is still the draft's.", "Edit it first: a Contract never changes.", at=(key,))
     if draft.is_for_a_change and (draft.type == "release" or (draft.type == "evaluation" and draft.context.imports)):
         at: KeyPath = ("candidates" if draft.candidates else "scope",)
         hint = "Make the change in a Code Task or in the Integration."
