@@ -17,7 +17,7 @@ def change_lines(baseline: Point, changes: dict[str, object]) -> list[str]:
     return [clean(line) for line in words.changes(baseline, changes)]
 
 
-def verdict_lines(verdict: Verdict) -> Iterator[str]:
+def verdict_lines(verdict: Verdict, *, in_review: bool = False) -> Iterator[str]:
     if verdict.baseline:
         yield from ("", style(clean(words.describe_point(verdict.baseline)), "bold"))
         yield from (f"  {line}" for line in change_lines(verdict.baseline, verdict.changes))
@@ -25,14 +25,15 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     for title, rows in words.effect_tables(verdict.effects):
         yield from _effect_table(title, rows)
     if any(gate.verdict != "skipped" for gate in verdict.gates):
-        yield from ("", style("Gates", "bold"), *_gates(verdict))
+        yield from ("", style("Gates", "bold"), *_gates(verdict, in_review))
     for reason in verdict.reasons:
         first, _, log = reason.partition("\n")
         yield from ("", clean(first), *(style(line, "dim") for line in indented(log, "  ")))
     notes = words.notes(verdict)
     yield from ("", *(f"{style('note')}: {one_line(note, 400)}" for note in notes)) if notes else ()
     word = style(style(verdict.verdict.upper(), verdict.verdict), "bold")
-    yield from ("", f"{word}: {words.MEANINGS[verdict.verdict]}  {style(clean(f'({words.cost(verdict)})'), 'dim')}")
+    ruling = "Not yet reviewed: every other gate holds" if in_review else f"{word}: {words.MEANINGS[verdict.verdict]}"
+    yield from ("", f"{ruling}  {style(clean(f'({words.cost(verdict)})'), 'dim')}")
 
 
 def plan_lines(plan: "Plan", task_id: str) -> Iterator[str]:
@@ -60,10 +61,9 @@ def _code(verdict: Verdict) -> Iterator[str]:
                 f"  {name}: {verdict.commits['baseline'][name][:10]} → {commit[:10]}  {', '.join(paths[:3])}{more}"
             )
             for arm, ran in ((arm, repos[name]) for arm, repos in sorted(verdict.ran.items())):
-                built = f" and {ran.from_build:,} of its own build" if ran.build else ""
-                loaded = (
-                    f"{ran.from_checkout:,} files of its own checkout{built}, {len(ran.changed)} of them among these"
-                )
+                loaded = f"{ran.from_checkout:,} file{'s' * (ran.from_checkout != 1)} of its own checkout"
+                loaded += f" ({len(ran.changed)} of the changed)" * bool(ran.from_checkout)
+                loaded += f" and {ran.from_build:,} of its own build" * bool(ran.build)
                 yield style(f"    the {arm}'s server loaded {loaded}", "dim")
 
 
@@ -88,7 +88,7 @@ def _effect_table(title: str, effects: dict[str, Finding]) -> list[str]:
     return ["", style(title, "bold"), *table(rows, right=(1, 2, 3, 4), indent="  ")]
 
 
-def _gates(verdict: Verdict) -> Iterator[str]:
+def _gates(verdict: Verdict, in_review: bool) -> Iterator[str]:
     rows, shown = [], words.standing_rows(verdict)
     for name, gate in shown:
         word = str(gate.verdict)
@@ -101,7 +101,7 @@ def _gates(verdict: Verdict) -> Iterator[str]:
         for note in gate.notes:
             yield from () if note in said else indented(note, "      ")
             said.add(note)
-    if skipped := sum(gate.verdict == "skipped" for gate in verdict.gates):
+    if not in_review and (skipped := sum(gate.verdict == "skipped" for gate in verdict.gates)):
         yield style(
             f"  - {skipped} more {'were' if skipped > 1 else 'was'} not measured, as the verdict was settled", "dim"
         )

@@ -63,6 +63,13 @@ def of_verdict(task: Task, verdict: Verdict) -> tuple[bool, tuple[str, ...]] | N
     return next(((gate.verdict == "pass", gate.notes) for gate in ruled), None)
 
 
+def latest(task: Task) -> Verdict | None:
+    """The one that awaits its review, or else the last."""
+    if task.measured and task.is_in_review:
+        return with_review(task, task.measured, None)
+    return next(reversed(task.verdicts), None)
+
+
 def with_review(task: Task, verdict: Verdict, found: tuple[bool, tuple[str, ...]] | None) -> Verdict:
     """The measured verdict with its review gates. It is no pass without them."""
     if not (pending := gates(task)):

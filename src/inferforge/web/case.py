@@ -30,13 +30,6 @@ class Case(NamedTuple):
     offer: decisions.Offer
 
 
-def latest(task: Task) -> Verdict | None:
-    """The one that awaits its review, or else the last."""
-    if task.measured and task.is_in_review:
-        return reviews.with_review(task, task.measured, None)
-    return next(reversed(task.verdicts), None)
-
-
 def judged_for(caller: Caller, task: Task) -> Task:
     """The Task itself; but a Release rests on its Evaluation's verdict."""
     imported = (caller.read(each.task) for each in task.imports if task.is_rollout)
@@ -48,6 +41,6 @@ def case_of(caller: Caller, task: Task) -> Case:
     ask = "Review it" if task.is_in_review else _ASKS.get(task.waits_for or task.state, "Stopped")
     ask, offer = "Approve the plan" if plans.is_offered(task) else ask, decisions.offer(caller, task)
     choices = [each for each in choices if each != "approve" or not offer.fault]
-    verdict = latest(judged := judged_for(caller, task))
+    verdict = reviews.latest(judged := judged_for(caller, task))
     documents = exhibits.documents(caller, verdict) if verdict else []
     return Case(task, ask, choices, seen + offer.gist, judged, verdict, documents, offer)

@@ -8,9 +8,10 @@ from inferforge.ops import exhibits, views
 from inferforge.ops.caller import Caller
 from inferforge.ops.deliverable import deliverable
 from inferforge.points.dimensions import differences, dimensions
+from inferforge.tasks.reviews import latest
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Finding, Verdict, weakest
-from inferforge.web.case import judged_for, latest
+from inferforge.web.case import judged_for
 
 MAX_CELLS = 16  # whose distributions are drawn
 
