@@ -164,5 +164,5 @@ class Script(shell.Reader):
                     self.values["BASH_SOURCE"] = before["values"]["BASH_SOURCE"]
                     self.functions, self.returned = before["functions"], before["returned"]
                     return [each._replace(line=command.line) for each in found]
-        vars(self).update(before, is_blind=True, calls=self.calls)
+        vars(self).update(before, is_blind=True, calls=self.calls, work=self.work)
         return [command]

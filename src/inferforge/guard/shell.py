@@ -7,17 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from inferforge.errors import BadInput
 from inferforge.guard.secrets import is_secret_name
+from inferforge.guard.syntax import tree_of
 
-MAX_COMMANDS = 10_000
+MAX_COMMANDS, MAX_WORDS, MAX_PATH = 10_000, 10_000, 4096
+MAX_WORK, _NODE = 64 << 20, 256  # characters that are read or made in all; and what a node counts for
 _BRANCHES = ("if_statement", "case_statement", "for_statement", "c_style_for_statement", "while_statement")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _HERE_DOCUMENT = re.compile(
-    r"(?<!<)<<-? ?(?P<quote>['\"]?)(?P<mark>\w+)(?P=quote)(?P<rest>.*)\n(?P<body>(?:.*\n)*?)\t*(?P=mark)$", re.MULTILINE
+    r"(?<!<)<<-? ?(?P<quote>['\"]?)(?P<mark>\w++)(?P=quote)(?P<rest>.*)\n(?P<body>(?:.*\n)*?)\t*(?P=mark)$",
+    re.MULTILINE,
 )
 _OWN_FOLDER = re.compile(  # with no blanks, quotes or `--`
     r"\$\((cd\$\()?dirname(\$\((realpath|readlink-f))?\$\{?(?P<of>0|BASH_SOURCE)(\[0\])?\}?(?(2)\))"
@@ -68,11 +70,10 @@ def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str
 
 
 def parse(source: str, name: str) -> Node:
-    parser = Parser(Language(tree_sitter_bash.language()))
-    node = parser.parse(source.encode(errors="replace") + b"\n").root_node
-    if node.has_error:
-        simpler = re.sub(r"[!@+?*]\([^() ]*\)", "*", _HERE_DOCUMENT.sub(_as_here_string, source))  # and extended globs
-        node = parser.parse(simpler.encode(errors="replace") + b"\n").root_node
+    node = tree_of(source, name)
+    if node.has_error and source.count("<<") <= 100:  # each is followed to the end
+        simpler = re.sub(r"[!@+?*]\([^() ]*+\)", "*", _HERE_DOCUMENT.sub(_as_here_string, source))  # and extended globs
+        node = tree_of(simpler, name)
     if node.has_error:
         while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
             node = inner
@@ -107,7 +108,7 @@ class Reader:
         self.functions: dict[str, Node] = {}
         self.locals: list[dict[str, list[str] | None]] = []  # what each running function's own variables hide
         self.trailing: dict[int, list[Node]] = {}  # words after a redirection, by where their command ends
-        self.calls, self.exports_all = 0, False
+        self.calls, self.work, self.exports_all = 0, 0, False
         self.folder, self.venv = folder, ""
 
     def read(self, source: str) -> list[Command]:
@@ -118,8 +119,15 @@ class Reader:
                 f"{self.script}:1: the script is too long or too deeply nested.", "Capture the running server instead."
             ) from None
 
+    def _spend(self, work: int) -> None:
+        """A few lines can double a variable, or a function's calls, again and again."""
+        self.work += _NODE + work
+        if self.work > MAX_WORK:
+            raise RecursionError
+
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
         """`certain` is False where the script may or may not get to `node`."""
+        self._spend(node.end_byte - node.start_byte + 4 * (len(self.values) + len(self.exported)))
         if node.type in ("variable_assignment", "declaration_command", "command"):
             yield from self._within(node)
         if node.type == "variable_assignment":
@@ -177,7 +185,7 @@ class Reader:
 
     def _call(self, command: Command, certain: bool) -> Iterator[Command]:
         self.calls += 1
-        if self.calls > MAX_COMMANDS:
+        if self.calls > MAX_COMMANDS or len(command.words) > MAX_WORDS or len(self.folder) > MAX_PATH:
             raise RecursionError
         if command.words and command.words[0] in self.functions:
             outer = {name: self.values.pop(name) for name in list(self.values) if name in "@*123456789"}
@@ -248,7 +256,7 @@ class Reader:
     def _joined(self, node: Node | None) -> str:
         if node is None:
             return ""
-        text = text_of(node)
+        self._spend(len(text := text_of(node)))
         match node.type:
             case "word" | "number":
                 return re.sub(r"\\(.)", r"\1", os.path.expanduser(text))  # noqa: PTH111
@@ -291,6 +299,7 @@ class Reader:
         if name not in self.values and is_secret_name(name) and (name in self.environ or not operator):
             return [f"${{{name}}}"]
         value = self.values.get(name, [self.environ[name]] if name in self.environ else [])
+        self._spend(8 * (len(value) + sum(map(len, value))))
         if any(value) or name in "@*" or (name in self.values and not operator):
             return value
         if not operator or operator.endswith("?"):
