@@ -106,7 +106,8 @@ _NEXT = {
     "open": "It has not been run yet: iforge run {id}",
     "running": "See where it stands: iforge task show {id}",
     "waiting": "See what it waits for: iforge task show {id}",
-    "verified": "Its candidate is frozen. Take it with: iforge task accept {id}",
+    "verified": "Its candidate is frozen. Take it with: iforge task accept {id}; or not: iforge task abandon {id}",
+    "handed_off": "Go on from its Handoff: iforge task continue {id}",
 }
 
 
