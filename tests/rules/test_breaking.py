@@ -170,7 +170,7 @@ def test_a_kernel_that_is_wrong_in_one_element_of_one_call_fails(kernels):
     calls = iter(range(10**9))
     def matvec(x, w):
         y = x @ w
-        y[5] += next(calls) == 150
+        y[5] += next(calls) == 90
         return y
     """
     verdict = kernels.verdict("matvec", once, gates=["k"], repeats=100)
