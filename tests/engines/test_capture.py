@@ -254,6 +254,8 @@ def test_a_launch_that_its_engine_cannot_hold_stays_a_command(capture, text, why
         ('[ "$1" ] && M=$1\nsglang serve --model-path $M', "names no model"),
         ('N=$(nproc)\nbash -c "sglang serve m --tp $N"', "serve.sh:2: the launch depends"),
         ('M="/my model"\nsglang serve --model-path $M', "names no model, or several"),
+        ("cd\xa0/x\nsglang serve m", "serve.sh:1: .* no-break space"),
+        ("\nsglang serve m \u2013tp 2", "serve.sh:2: .* long dash"),
         (". $0", "too long"),
         ("env -u FOO sglang serve m", "cannot follow the option -u"),
         ("f() { f; f; }\nf", "too long"),

@@ -21,6 +21,7 @@ from inferforge.points.dimensions import flag_name
 _ENGINES = {"sglang": sglang, "vllm": vllm, "llamacpp": llamacpp}
 _NOT_SERVERS = ("echo", "printf", "curl", "pkill", "pgrep", "grep", "wget")
 _SET_UP = ("source", ".", "conda", "mamba", "micromamba", "module")
+_PASTED = re.compile(r"\S*\xa0|[\u2013\u2014\u2018\u2019\u201c\u201d]")  # as from a web page
 _NO_SERVER = "no line starts SGLang, vLLM, llama-server, or a server with a --port"
 _BY_HAND = (
     "Export the variable, write the value out, or give the script's arguments with it, as in 'serve.sh ARG'. "
@@ -63,6 +64,9 @@ def from_script(path: Path, arguments: Sequence[str] = (), root: Path = Path(), 
 
     found = Script(path, arguments).read(source := read_text(path))
     found = [each for each in found if each.words and not each.nested and each.words[0] not in _NOT_SERVERS]
+    for line, word in ((each.line, word) for each in found for word in each.words if _PASTED.match(word)):
+        problem = f"{redact(word)!a} has a no-break space, a long dash or a curly quote."
+        raise BadInput(f"{path}:{line}: {problem}", "Type it again: the shell would misread it too.")
     servers = [c for c in found if _start(c.words)] or [c for c in found if _serves(c.words)]
     if len(servers) != 1:
         lines = " and ".join(str(command.line) for command in servers)
