@@ -81,7 +81,8 @@ def conclude(workspace: Workspace, task: Task, progress: Progress) -> Task:
 
 def _judge(workspace: Workspace, task: Task, files: dict[str, str], progress: Progress) -> Task:
     about = goal.subject(workspace, task, files)
-    if not any(verdict.subject == about for verdict in task.blocks[-1].verdicts):  # a dead driver may have got it
+    got = [verdict for verdict in task.blocks[-1].verdicts if verdict.subject == about]  # by a driver that died
+    if not got or got[-1].needs_repair:
         if (stored := goal.stored_verdict(task, about)) and stored.verdict != "pass":
             closed = Closed(f"this very candidate already has its verdict: {stored.verdict}, {stored.why}", "nothing")
             return _close(workspace, task, closed, progress)
@@ -89,9 +90,10 @@ def _judge(workspace: Workspace, task: Task, files: dict[str, str], progress: Pr
     last = task.verdicts[-1]
     if goal_met(task):
         return workspace.store.append(task.id, HARNESS, *goal.close_block(task))
-    repair = [Moved("waiting", last.why, "repair")] if last.needs_repair and last.reasons else []
-    yielded: Yield = "gain" if task.best is last else "work" if repair else "nothing"
-    return _close(workspace, task, Closed(f"{last.verdict}: {last.why}", yielded), progress, *repair)
+    if last.needs_repair and last.reasons:  # no agent can mend it, so the block stays open, to be judged again
+        return workspace.store.append(task.id, HARNESS, Moved("waiting", last.why, "repair"))
+    yielded: Yield = "gain" if task.best is last else "nothing"
+    return _close(workspace, task, Closed(f"{last.verdict}: {last.why}", yielded), progress)
 
 
 def _close(workspace: Workspace, task: Task, closed: Closed, progress: Progress, *more: AnyEvent) -> Task:
