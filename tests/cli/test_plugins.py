@@ -77,10 +77,12 @@ def test_a_check_passes_only_by_the_judge_and_only_in_the_version_that_froze(wor
     assert 'bad.yaml:8: unknown key "limt"' in workspace("task", "new", "bad.yaml", code=2)
     task = workspace.task(text + "    tool: mine@9\n    metrics: {short: {better: -1}}\n" + gates)
 
-    def verify(body, code):
-        check.write_text(f"{source}\ndef measure(*_):\n    {body}\n")
+    def verify(body, code, task=task):
+        check.write_text(f"{source}\ndef measure(settings, arm, *_):\n    {body}\n")
         return " ".join(workspace("verify", task, "--again", code=code).split())
 
+    compared = workspace.task(text + "acceptance: [brief.words <= -30%]")
+    assert "-50.0%" in verify("return {'words': 8 if arm.name == 'baseline' else 4, 'short': [1]}", 0, compared)
     assert "50" in verify("return {'words': 1, 'short': [1, 0], 'verdict': 'pass'}", 1)
     assert "It is too long." in verify("raise ForgeError('It is too long.')", 1)
     assert "short must be scores from 0 to 1" in verify("return {'words': 1, 'short': [7]}", 4)

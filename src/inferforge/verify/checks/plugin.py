@@ -54,7 +54,6 @@ class PluginCheck(Check):
     def __init__(self, spec: Plugin, points: Sequence[Point], setting: Setting) -> None:
         super().__init__(spec, points, setting)
         self._items: dict[str, int] = {}  # how many each metric has
-        self.headline = {name: metric for name, metric in spec.metrics.items() if not metric.by_item}
         try:
             point = plugins.entry("checks", "check", spec.name)
             if (found := plugins.tool_of(point)) != spec.tool:
