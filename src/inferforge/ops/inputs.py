@@ -202,6 +202,7 @@ def read_documents(
                 with placed("context", "nodes", place):
                     Registry(workspace).read().entry(name)
             contract = each.contract
+            _check_devices(contract, workspace)
             if contract.decides:
                 from inferforge.capability.life import prepared
 
@@ -210,6 +211,16 @@ def read_documents(
     for each in pinned.values():
         warn(each.contract, each.datasets, progress)
     return list(pinned.values())
+
+
+def _check_devices(contract: Contract, workspace: Workspace) -> None:
+    """A Point that no Node would take is refused before it freezes."""
+    if (point := contract.context.point) and Registry(workspace).exists:
+        from inferforge.engines import devices
+
+        if contract.context.nodes or devices.goes_to_nodes(point, workspace):
+            with placed("context", "point"):
+                devices.refuse_named(point)
 
 
 def _check_grants(draft: Draft, workspace: Workspace) -> None:
