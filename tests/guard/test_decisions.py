@@ -26,7 +26,7 @@ TASK = """
 context: {repos: [engine, fixed], data: [public], point: point.yaml}
 scope: {paths: [engine/**]}
 verification: {quiz: {kind: accuracy, dataset: data/quiz.csv}}
-guard: {ask: ["long_soak.sh *"]}
+guard: {ask: ["long_soak.sh *", "./burn.sh *"], deny: ["ops/*"]}
 """
 
 

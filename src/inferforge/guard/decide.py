@@ -20,12 +20,17 @@ _PERSONS = re.compile(r"(approve|deny|ui|task (accept|abandon|extend|supersede|c
 
 
 def _own_rules(call: Call, policy: Policy) -> Iterator[Decision]:
-    lines = [" ".join([call.name, *args]) for args in (call.args, plain_words(call.args))]
+    path = "".join(call.words[:1]).removeprefix("./")
+    programs = (call.name, path, f"./{path}") if "/" in "".join(call.words[:1]) else (call.name,)
+    lines = [" ".join([program, *args]) for program in programs for args in (call.args, plain_words(call.args))]
     if call.name in ("iforge", "inferforge") and _PERSONS.match(" ".join(plain_words(call.args))):
         yield deny("G7", "That is a person's decision.", "Ask for it: end the block with --question.")
     for patterns, refused in ((policy.deny, True), (policy.ask, False)):
         for pattern in patterns:
-            if any(fnmatchcase(each, pattern + rest) for each in lines for rest in ("", " *")):
+            named = re.sub(r"^[^\s*]*/(?=[^\s*])", "", pattern)  # a program is known by its name, whatever its folder
+            if any(
+                fnmatchcase(each, form + rest) for form in (pattern, named) for each in lines for rest in ("", " *")
+            ):
                 reason = f"The policy {'forbids' if refused else 'gates'} `{pattern}`."
                 yield deny("G7", reason, "Do without it, or end the block with --question.") if refused else ask(reason)
 
