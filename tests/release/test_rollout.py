@@ -13,6 +13,7 @@ from inferforge.ops import define, release, running, servers, steer, work
 from inferforge.ops.caller import Caller
 from inferforge.ops.constraints import constrain
 from inferforge.ops.inputs import read_point
+from inferforge.ops.rollout import follow
 from inferforge.production import holding, revisions
 from inferforge.progress import Progress
 from inferforge.tasks import events
@@ -175,6 +176,16 @@ def test_a_driver_that_is_interrupted_says_what_it_leaves(desk):
     with pytest.raises(KeyboardInterrupt):
         desk.run(task)
     assert "25% of chat, and nothing is watching it" in desk.notes.lines[-1]
+
+
+def test_a_follower_that_is_interrupted_says_that_the_release_goes_on(desk):
+    def interrupt(text):
+        raise KeyboardInterrupt
+
+    task, desk.notes.status = desk.with_a_canary(), interrupt
+    with pytest.raises(KeyboardInterrupt):
+        follow(desk.person, task)
+    assert re.search("goes on.*iforge rollback chat", desk.notes.lines[-1])
 
 
 def test_its_loop_is_stopped_only_by_name_and_that_says_so_too(desk, monkeypatch):

@@ -278,6 +278,15 @@ def test_of_two_reworks_that_blame_different_tasks_the_second_is_undone_whole(pa
     assert alice.load(ids["b"]).state == "verified"
 
 
+def test_a_decision_made_offline_gives_the_cause_once(team, pair):
+    alice = pair[0]
+    (task,) = shared(pair, draft("a"))
+    (alice.store.sharing.folder / "synced").unlink()  # so that it is time to catch up
+    with team.offline():
+        heard, kept = alice.forge("task", "abandon", task).splitlines()[-2:]
+    assert str(team.remote) in heard and kept.endswith("may come first")
+
+
 def test_of_two_runs_the_second_is_lost_and_so_is_what_began_on_it(team, pair):
     alice, bob = pair
     task, importer = shared(pair, draft("a", "code", verification=UNIT), draft("b", imports=["a"]))

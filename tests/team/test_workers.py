@@ -204,7 +204,7 @@ def test_a_stop_with_no_worker_does_not_end_the_next_run(hosted):
 
 def test_the_work_goes_on_when_a_follower_or_a_worker_is_interrupted(hosted):
     hosted.configure(lost_after="12s")
-    alice, worker, task_id = hosted.alice, hosted.worker("w1"), hosted.task(f"{HOLD}; {SOLVE}")
+    alice, worker, task_id = hosted.alice, hosted.worker("w1", "--json"), hosted.task(f"{HOLD}; {SOLVE}")
     followers = {signal.SIGINT: alice.start("run", task_id, "--temporal")}
     until(lambda: hosted.agents(worker))
     followers[signal.SIGTERM] = alice.start("graph", "run", "--temporal")
@@ -214,7 +214,7 @@ def test_the_work_goes_on_when_a_follower_or_a_worker_is_interrupted(hosted):
         assert "stopped: interrupted." in ends(follower, 130).splitlines()
     for count, number in enumerate(followers, 1):
         worker.process.send_signal(number)
-        assert worker.process.wait(60) == 130 and worker.log.read_text().count("Its loops go on") == count
+        assert worker.process.wait(60) == 130 and worker.log.read_text().count('"hint": "Its loops go on') == count
         worker.start()
     hosted.release(task_id)
     alice("run", task_id, "--temporal")

@@ -13,7 +13,7 @@ from support.service import Service
 
 from inferforge.errors import ForgeError
 from inferforge.loop.advance import advance
-from inferforge.ops import decisions, proposals, release, steer
+from inferforge.ops import decisions, proposals, release, steer, views
 from inferforge.tasks import events
 from inferforge.tasks.life import HARNESS
 
@@ -157,6 +157,27 @@ def test_a_release_says_what_production_is_like_and_its_evaluation_is_not_its_ve
     assert "- ✗ broken" in (text := desk.forge("report", task.id, "--format", "md")) and "every gate" not in text
 
 
+def test_a_release_under_way_is_rolled_back_from_the_inbox(desk, visit, page):
+    with closing(Service(desk.forge.root)) as chat:
+        chat.declare(hold="1d", warm_up="0.01s")
+        task = release.release(desk.person, evaluated(desk.forge.root, ttft_ms=60))
+        decisions.decide(desk.person, task.id, True)
+        assert not views.status(desk.person)["needs_you"]  # its driver is still starting
+        until(chat.rolls)
+        press(page, visit(), "Roll back", "users complain", "Roll it back")
+        until(lambda: desk.store.load(task.id).state == "rejected")
+        desk.forge.prepare("stop", task.id)
+        assert chat.rolls() == ["25", "undo"] and "users complain" in desk.store.load(task.id).reason
+    expect(visit(f"task/{task.id}").get_by_text("Roll back…")).to_have_count(0)
+
+
+def test_the_inbox_lists_deployments(desk, visit):
+    up = desk.forge.json("deploy", desk.forge.point())
+    expect(visit().locator("#deployments")).to_contain_text(re.compile(rf"{up['url']}\s+iforge stop {up['name']}"))
+    desk.forge.prepare("stop", up["name"])
+    expect(visit().locator("#deployments")).to_have_count(0)
+
+
 def test_a_plan_is_approved_by_keyboard_as_its_drafts_were_shown(desk, visit, page):
     check = {"verification": {"drafts": {"kind": "drafts"}, "review": {"kind": "review"}}}
     plan = desk.new(draft("plan", "plan", exit={"artifacts": ["tasks.yaml"]}, **check))["plan"]
@@ -206,5 +227,8 @@ def test_a_task_is_run_followed_paused_and_continued_from_its_page(coding, visit
     until(lambda: not desk.store.load(task).launched)
     coding.prepare("stop", task)
     steer.hand_off(desk.person, task, events.Handoff(*[MARKUP] * 5))
-    said = press(page, visit(f"task/{task}"), "Continue")["message"]
-    assert desk.store.load(re.search(r"Task (\w+) takes", said)[1]).supersedes == task
+    new = re.search(r"Task (\w+) takes", press(page, visit(), "Continue")["message"])[1]
+    until(lambda: desk.store.load(new).waits_for == "answer")
+    coding.prepare("stop", new)
+    assert desk.store.load(new).supersedes == task
+    expect(visit().get_by_role("button", name="Continue")).to_have_count(0)

@@ -31,7 +31,7 @@ def _decided(task: Task, yes: bool, *, back: bool = False) -> Result:
 
 @command()
 @click.argument("task_id", metavar="EVALUATION")
-@click.option("--service", metavar="NAME", help="One in forge.yaml.  [default: the only one]")
+@click.option("--service", metavar="NAME", help="One in forge.yaml.  [default: its planned Release's, or the only one]")
 @YES
 def release(task_id: str, service: str | None, yes: bool) -> Result:
     """Release what an Evaluation passed: one approval, a canary, then step by step.

@@ -1,17 +1,19 @@
 """`iforge task …`"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
-from inferforge.cli.tasks_view import deliverable_lines, overruled_lines, recalled_lines, task_lines, task_rows
+from inferforge.cli.tasks_view import HOTFIX, deliverable_lines, overruled_lines, recalled_lines, task_lines, task_rows
 from inferforge.cli.terminal import clean, indented, style, table
 from inferforge.cli.verdicts import change_lines, verdict_lines
+from inferforge.errors import ForgeError
 from inferforge.ops import decisions, steer, views
+from inferforge.ops.caller import Caller
 from inferforge.tasks.contract import TaskType
 from inferforge.tasks.events import BlockResult, Handoff, State
 from inferforge.tasks.state import Task
@@ -23,12 +25,32 @@ if TYPE_CHECKING:
 
 LISTED = 50
 ID = click.argument("task_id", metavar="ID")
+IDS = click.argument("ids", nargs=-1, required=True, metavar="ID...")
 AMOUNT = click.FloatRange(min=0, min_open=True, max=1e9)
 
 
-def changed(task: Task) -> Result:
-    view = views.located(caller(), views.brief(task))
+def changed(task: Task, step: str = "") -> Result:
+    asker = caller()
+    if task.state == "running":
+        from inferforge.delivery.scheduler_loops import is_awaited
+
+        step = f"iforge logs -f {task.id}" if is_awaited(asker.workspace, task.id) else step
+    view = views.located(asker, views.brief(task) | ({"next": step} if step else {}))
     return Result(view, lambda: task_rows([view], steps=True))
+
+
+def for_each(ids: tuple[str, ...], do: Callable[[Caller, str], Result]) -> Result:
+    """A mistyped id stops all, before any is touched; a refusal stops only its own. Several give a list."""
+    asker, done, code = caller(), [], 0
+    if not ids[1:]:
+        return do(asker, ids[0])
+    for task_id in dict.fromkeys([views.show(asker, each).id for each in ids]):
+        try:
+            done.append(do(asker, task_id))
+        except ForgeError as error:
+            asker.progress.step(f"error: {error}")
+            code = max(code, error.exit_code)
+    return Result([each.value for each in done], lambda: [line for each in done for line in each.lines()], code)
 
 
 def ended(task_id: str, result: BlockResult) -> Result:
@@ -40,7 +62,12 @@ def ended(task_id: str, result: BlockResult) -> Result:
 
 
 def offered(task: Task) -> list[str]:
-    """How to go on, if it is a Plan whose drafts wait for a person."""
+    """How to go on, if it is a Plan whose drafts wait for a person, or a Diagnosis that has passed."""
+    if task.contract.type == "online_diagnosis" and task.state == "verified" and task.contract.service:
+        return [
+            f"Its findings are in: {style(f'iforge report {task.id}', 'command')}",
+            f"Mend what it found: {style(HOTFIX.format(task.id), 'command')}",
+        ]
     if not task.contract.delivers_drafts:
         return []
     from inferforge.ops import plans
@@ -93,7 +120,10 @@ def new(files: tuple[Path, ...], kind: str | None) -> Result:
         if len(tasks) == 1:
             yield from (out for line in gate_lines(tasks[0]) for out in indented(line, " " * 10))
         yield from recalled_lines(briefs)
-        yield from [f"Next: {style(briefs[0]['next'], 'command')}"] if len(tasks) == 1 else ()
+        step = "iforge graph run --detach" if tasks[1:] else briefs[0]["next"]
+        if " --agent claude" in step and caller().workspace.settings().agents:
+            step = step.replace(" --agent claude", "")
+        yield f"Next: {style(step, 'command')}"
 
     return Result(briefs, lines)
 
@@ -278,12 +308,11 @@ def tell(task_id: str, text: str) -> Result:
 
 
 @command(task, "continue")
-@ID
-def continue_(task_id: str) -> Result:
+@IDS
+@click.option("--detach", is_flag=True, help="Leave the new Task running, with the same agent.")
+def continue_(ids: tuple[str, ...], detach: bool) -> Result:
     """Make a Task that goes on from one that was handed off, with the same Contract and a fresh budget."""
-    from inferforge.ops import define
-
-    return changed(define.continue_from(caller(), task_id))
+    return for_each(ids, lambda asker, each: changed(*decisions.go_on(asker, each, detach=detach)))
 
 
 @command(task)
@@ -322,15 +351,15 @@ def supersede(task_id: str, file: Path, reason: str) -> Result:
 
 
 @command(task)
-@ID
-def accept(task_id: str) -> Result:
-    """Take a verified Task's Deliverable. For a Plan, that makes the Tasks that it drafted."""
-    return decided(decisions.accept(caller(), task_id))
+@IDS
+def accept(ids: tuple[str, ...]) -> Result:
+    """Take verified Tasks' Deliverables. For a Plan, that makes the Tasks that it drafted."""
+    return for_each(ids, lambda asker, each: decided(decisions.accept(asker, each)))
 
 
 @command(task)
-@ID
+@IDS
 @click.option("--reason", default="abandoned by a person")
-def abandon(task_id: str, reason: str) -> Result:
-    """Give a Task up. Its records stay."""
-    return changed(steer.abandon(caller(), task_id, reason))
+def abandon(ids: tuple[str, ...], reason: str) -> Result:
+    """Give Tasks up. Their records stay."""
+    return for_each(ids, lambda asker, each: changed(steer.abandon(asker, each, reason)))

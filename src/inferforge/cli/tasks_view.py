@@ -17,6 +17,7 @@ from inferforge.wording.verdicts import describe_point
 
 SHOWN_COMMANDS = 10  # the last of each block
 SHOWN_FLAGS, SHOWN_MEMORIES = 3, 15
+HOTFIX = "iforge hotfix {} --goal … --may-change … --gate …"
 
 
 def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterator[str]:
@@ -105,15 +106,37 @@ def task_lines(task: Task, step: str) -> Iterator[str]:
     yield from _section("Loop Blocks", [line for block in task.blocks for line in _block_lines(block, numbers)])
     yield from _section("Told", [text for _, text in task.told])
     yield from _section("Summary", [task.summary] if task.summary else [])
-    verdicts = task.verdicts
+    last = reviews.latest(task)
     if task.request and task.state == "waiting":
         yield from _section("Waits for your approval to", [task.request.action])
-        verdicts += [reviews.with_review(task, task.measured, None)] if task.measured else []
-    if task.baseline and not (verdicts and verdicts[-1].changes == task.changes):
+    if task.baseline and not (last and last.changes == task.changes):
         yield from _section("Candidate", change_lines(task.baseline, task.changes))
     if task.handoff:
         yield from _section("Follow-up Handoff", [f"{name}: {text}" for name, text in asdict(task.handoff).items()])
-    if verdicts:
-        yield from verdict_lines(verdicts[-1])
+    if last:
+        yield from verdict_lines(last, in_review=task.is_in_review)
     if step:
         yield from ("", f"Next: {style(step, 'command')}")
+
+
+def shortcut_lines(status: dict[str, Any]) -> Iterator[str]:
+    """The fewest commands that do what `status` asks for row by row."""
+    steps = {item["id"]: item["next"] or "" for group in ("needs_you", "ended") for item in status[group]}
+
+    def due(start: str) -> list[str]:
+        return [name for name, step in steps.items() if step.startswith(f"iforge {start} {name}")]
+
+    rows = [["iforge task show ID; iforge task diff ID", "the evidence, and the change"]] * bool(status["needs_you"])
+    if (verified := due("task accept"))[1:]:
+        rows.append([f"iforge task accept {' '.join(verified)}", "accept them all"])
+    for item in status["needs_you"]:
+        if (item["type"], item["state"]) == ("online_diagnosis", "verified"):
+            rows.append([HOTFIX.format(item["id"]), "mend what it found"])
+    for item in status["open"]:
+        if item["type"] == "release" and (item["next"] or "").startswith("iforge task accept"):
+            rows.append([f"iforge release {item['id']}", "accept its Evaluation, see the rollout, and approve it"])
+    if handed_off := due("task continue"):
+        rows.append([f"iforge task continue {' '.join(handed_off)} --detach", "go on at once, with a fresh budget"])
+    if due("run")[1:] or (not status["running"] and any(not item["reason"] for item in status["open"])):
+        rows.append(["iforge graph run --detach", "run all that can go on"])
+    yield from (*table([[style(line, "command"), meaning] for line, meaning in rows]), "") if rows else ()

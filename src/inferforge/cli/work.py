@@ -7,13 +7,14 @@ from typing import Any, get_args
 import click
 
 from inferforge.cli.common import TEMPORAL, Result, caller, command, not_blank
-from inferforge.cli.task import ID, changed, decided, ended, offered
+from inferforge.cli.task import ID, IDS, changed, decided, ended, offered
 from inferforge.cli.tasks_view import task_rows
 from inferforge.cli.terminal import clean, progress, style
 from inferforge.cli.verdicts import plan_lines, verdict_lines
 from inferforge.errors import ForgeError
 from inferforge.ops import decisions, steer, views
 from inferforge.ops.caller import Caller
+from inferforge.tasks import reviews
 from inferforge.tasks.contract import Difficulty, Load, SubTarget
 from inferforge.tasks.events import BlockResult
 from inferforge.tasks.state import UNFINISHED, Task
@@ -24,14 +25,14 @@ EXITS = {"verified": 0, "delivered": 0, "handed_off": 3, "waiting": 5}
 
 def outcome_lines(tasks: list[Task]) -> Iterator[str]:
     for task in tasks:
-        if task.verdicts:
-            yield from verdict_lines(task.verdicts[-1])
+        if last := reviews.latest(task):
+            yield from verdict_lines(last, in_review=task.is_in_review)
     yield from ("", *task_rows([views.brief(task) for task in tasks], steps=True))
     yield from (line for task in tasks for line in offered(task))
 
 
 @command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@IDS
 @click.option("--agent", metavar="NAME", help="claude, codex, sweep, or one in forge.yaml.")
 @click.option("--wait", is_flag=True, help="When a Task needs you or an import, wait, and then go on.")
 @click.option("--detach", is_flag=True, help="Leave them all running at once, as with --wait, and return.")
@@ -70,7 +71,7 @@ def run(
 
         tasks = [away.send(person, task.id, node, agent) for task in tasks]
     place = f"on {clean(node)}" if node else "in the background"
-    return _left(person, tasks, place, f"iforge logs --follow {tasks[0].id}")
+    return _left(person, tasks, place, "iforge status" if tasks[1:] else f"iforge logs --follow {tasks[0].id}")
 
 
 def _left(person: Caller, tasks: list[Task], place: str, watch: str) -> Result:

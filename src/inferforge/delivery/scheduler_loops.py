@@ -45,6 +45,18 @@ def loops_of(workspace: Workspace, task_id: str) -> list[Run]:
     return LocalLauncher(workspace.own_runs).runs(f"loop-{task_id}")
 
 
+def has_loop(workspace: Workspace, task_id: str) -> bool:
+    """Whether one is alive. It takes a moment to start or wake, and holds no lock until then."""
+    return any(not each.is_ending() for each in loops_of(workspace, task_id))
+
+
+def is_awaited(workspace: Workspace, task_id: str) -> bool:
+    """Whether something in the background goes on with the Task by itself, once a person has acted."""
+    had_a_turn = any("turn" in each.labels for each in loops_of(workspace, task_id))
+    graphs = LocalLauncher(workspace.own_runs).runs("graph-") if had_a_turn else []
+    return has_loop(workspace, task_id) or any(not each.is_ending() for each in graphs)
+
+
 class Turn(msgspec.Struct, frozen=True):
     """A label: what the Task was given, and where it stood."""
 

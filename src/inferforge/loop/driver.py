@@ -115,7 +115,8 @@ def next_step(task: Task) -> str:
         return f"iforge {'approve' if task.contract.delivers_drafts else 'task accept'} {task.id}"
     if task.state == "rejected" and task.judges_its_imports:
         return f"iforge graph rework {task.id}"
-    if task.contract.scope.paths and task.state == "open" and not task.judges_its_imports:
+    is_written = task.contract.scope.paths or task.contract.exit.artifacts
+    if is_written and task.state == "open" and not (task.judges_its_imports or task.is_rollout):
         return f"iforge run {task.id} --agent claude, or by hand: cd $(iforge task path {task.id})"
     sweeps = task.contract.candidates or any(values != ANY for values in task.contract.scope.may_change.values())
     runs = sweeps or task.judges_its_imports or task.is_rollout

@@ -65,8 +65,21 @@ def accept(caller: Caller, task_id: str) -> "Task | Outcome":
     return plans.approve(caller, task_id)
 
 
+@operation("person")
+def go_on(caller: Caller, task_id: str, *, detach: bool) -> tuple[Task, str]:
+    """The Task that continues one that was handed off, and the next step. It has the same agent."""
+    from inferforge.ops import define, running
+
+    task, agent = define.continue_from(caller, task_id), caller.read(task_id).agent
+    if detach and not is_driven(caller.workspace, task.id):
+        running.run_detached(caller, [task], agent)
+    step = f"iforge run {task.id} --agent {agent} --detach" if agent else next_step(task)
+    return task, f"iforge logs -f {task.id}" if detach else step
+
+
 def choices(caller: Caller, task: Task) -> list[str]:
     """What the caller can do to the Task now, the likeliest first."""
+    from inferforge.delivery.scheduler_loops import has_loop
     from inferforge.ops import plans
 
     def may(event: AnyEvent) -> bool:
@@ -77,7 +90,7 @@ def choices(caller: Caller, task: Task) -> list[str]:
 
     asks = plans.is_offered(task) or (task.waits_for == "approval" and bool(task.request))
     is_due = task.state == "running" or task.waits_for in ("repair", *NO_PERSON)
-    is_driver = is_due and is_driven(caller.workspace, task.id)
+    is_driver = is_due and (is_driven(caller.workspace, task.id) or has_loop(caller.workspace, task.id))
     is_ours = next_step(task).startswith("iforge run") and not caller.store.trips.away(task.id)
     is_ours &= not caller.store.is_elsewhere(task)
     found = {
@@ -86,6 +99,7 @@ def choices(caller: Caller, task: Task) -> list[str]:
         "accept": not asks and may(Moved("delivered", "")),
         "resume": task.waits_for == "resume",
         "run": is_due and is_ours and not is_driver,
+        "rollback": task.rollout.can_go_back,
         "continue": task.state == "handed_off" and not followers(caller.store, task.id),
         "tell": may(Told("")) and not task.is_rollout,
         "pause": is_driver and may(Moved("waiting", "", "resume")),

@@ -105,8 +105,13 @@ def _document(wish: Wish) -> Document:
         if len(documents) != 1 or not isinstance(documents[0].data, dict):
             raise Located(f"{wish.file}:1: the file should hold one Task.", "Write the Code Task; the rest is made.")
         return documents[0]
-    if not (wish.goal and wish.gates and (wish.paths or wish.may_change)):
-        raise BadInput("a Hotfix needs a goal, a Scope and a gate.", "Give --goal, --path or --may-change, and --gate.")
+    given = {
+        "--goal TEXT": wish.goal,
+        "--path REPO/GLOB or --may-change DIMENSION": wish.paths or wish.may_change,
+        "a --gate that shows the fix, like 'ttft.p99 <= -20%'": wish.gates,
+    }
+    if missing := [option for option, value in given.items() if not value]:
+        raise BadInput("a Hotfix needs a goal, a Scope and a gate.", f"Add {', and '.join(missing)}.")
     scope = {"paths": list(wish.paths), "may_change": dict(wish.may_change)}
     return Unwritten({"goal": wish.goal, "scope": scope, "acceptance": wish.gates})
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from inferforge.delivery.linking import importers
 from inferforge.errors import BadInput, ForgeError, Waiting, suggest
 from inferforge.graph.release import check_releasable, evaluation_of
 from inferforge.loop import rollout
 from inferforge.loop.exposure import under_way
 from inferforge.ops import running, steer
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.rollout import follow
+from inferforge.ops.rollout import follow, set_going
 from inferforge.production import course, revisions
 from inferforge.production.succession import served
 from inferforge.records.files import locked
@@ -30,7 +31,7 @@ def release(caller: Caller, task_id: str, service: str | None = None) -> Task:
     """Take a Release as far as it can go: to its approval, or, with that, to its end. Given an Evaluation, make one."""
     store, task = caller.store, caller.store.load(task_id)
     if task.contract.type == "evaluation":
-        task = _release_of(caller, task, service or _only_service(caller))
+        task = _release_of(caller, task, service or _only_service(caller, task))
     elif not task.is_rollout:
         hint = "Name an Evaluation that has passed, or a Release that has a service."
         raise ForgeError(f"Task {task.id} is of type {task.contract.type}, and cannot be released.", hint, rule="R5")
@@ -41,8 +42,10 @@ def release(caller: Caller, task_id: str, service: str | None = None) -> Task:
     return _go_on(caller, task)
 
 
-def _only_service(caller: Caller) -> str:
-    names = list(caller.workspace.settings().services)
+def _only_service(caller: Caller, evaluation: Task) -> str:
+    """That of the Release which is planned for it; or else the only one."""
+    planned = (each for each in importers(caller.store, evaluation.id) if each.is_rollout and each.state in UNFINISHED)
+    names = sorted({each.contract.service or "" for each in planned}) or list(caller.workspace.settings().services)
     if len(names) != 1:
         hint = f"Add --service. {suggest('', names)}" if names else f"Declare one under services in {CONFIG}."
         raise BadInput("no service is named.", hint)
@@ -118,14 +121,26 @@ def _await(caller: Caller, task: Task) -> Task:
     return follow(caller, task)
 
 
+def _recalled(reason: str) -> Recalled:
+    return Recalled(f"a person asked for it{': ' * bool(reason)}{reason}")
+
+
+@operation("person")
+def recall(caller: Caller, task_id: str, reason: str) -> Task:
+    """Take back this Release and no other, without waiting for the end of that."""
+    store, recalled = caller.store, _recalled(reason)
+    task = store.update(store.resolve(task_id), caller.actor, lambda now: [recalled] * (not now.rollout.back))
+    return set_going(caller, task.id)
+
+
 @operation("person")
 def roll_back(caller: Caller, service: str, reason: str = "") -> Task:
     """Take back the Release that is under way, whose approval covers that; or else ask to undo the last."""
-    store, recalled = caller.store, Recalled(f"a person asked for it{': ' * bool(reason)}{reason}")
+    store, recalled = caller.store, _recalled(reason)
 
     def take_back(now: Task) -> list[AnyEvent]:
         if now.rollout.course:
-            return [recalled] * (not (now.rollout.back or now.rollout.is_done))
+            return [recalled] * now.rollout.can_go_back
         return [Moved("rejected", f"taken back before its first step: {recalled.reason}")] * (now.state == "running")
 
     begun = [store.update(each.id, caller.actor, take_back) for each in list(_unfinished(caller, service, "release"))]

@@ -29,13 +29,24 @@ def set_going(caller: Caller, task_id: str) -> Task:
         if task.state == "running" and not (is_coming or is_driven(caller.workspace, task_id)):
             launch(caller.workspace, f"loop-{task_id}", ["run", task_id, "--here"], {"tasks": task_id}, revives=True)
     if task.state == "running":
-        way_back = "" if task.rollout.back else f" To take it back: iforge rollback {task.contract.service}"
-        caller.progress.step(f"Task {task.id} runs in the background, and goes on if you leave.{way_back}")
+        caller.progress.step(f"Task {task.id} runs in the background, and goes on if you leave.{_way_back(task)}")
     return task
+
+
+def _way_back(task: Task) -> str:
+    return "" if task.rollout.back else f" To take it back: iforge rollback {task.contract.service}"
 
 
 def follow(caller: Caller, task: Task) -> Task:
     """Tell of each step, until the Release has stopped and its driver has let go of it."""
+    try:
+        return _follow(caller, task)
+    except KeyboardInterrupt:
+        caller.progress.step(f"warning: Task {task.id} goes on: you have only stopped following it.{_way_back(task)}")
+        raise
+
+
+def _follow(caller: Caller, task: Task) -> Task:
     follower, progress = Follower(caller.workspace, task.id, drives=False), caller.progress
     told = len(task.blocks) - bool(task.block)
     while task.state == "running" or is_driven(caller.workspace, task.id):

@@ -115,10 +115,19 @@ def _receive(caller: Caller, service: str, arriving: list[Signal]) -> list[Recei
     ]
 
 
+def agent_option(caller: Caller) -> str:
+    """What a command needs to find an agent."""
+    return "" if caller.workspace.settings().agents else " --agent claude"
+
+
+def first_step(caller: Caller, task_id: str | None) -> str:
+    return f"iforge run {task_id}{agent_option(caller)}"
+
+
 def _announce(caller: Caller, task: Task, signal: Signal) -> None:
     from inferforge.ops.running import notify
 
-    step = f"iforge run {task.id} --agent claude"
+    step = first_step(caller, task.id)
     about = {"TASK": task.id, "TITLE": task.contract.title, "STATE": task.state, "REASON": signal.line, "NEXT": step}
     notify(caller, about, f"Task {task.id} is a new Diagnosis of {signal.service}. {signal.line}\n{step}\n")
 

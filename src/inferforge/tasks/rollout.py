@@ -116,6 +116,11 @@ class Rollout(msgspec.Struct):
         return self.is_back if self.course.restores else self.passed == len(self.course.steps) and not self.back
 
     @property
+    def can_go_back(self) -> bool:
+        """Whether it is under way, and not yet on its way back."""
+        return bool(self.course) and not (self.back or self.is_done)
+
+    @property
     def exposure(self) -> str:
         """What production is like, while it is under way."""
         assert self.course

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from starlette.responses import JSONResponse, Response
 
 from inferforge.errors import BadInput, suggest
-from inferforge.ops import decisions, define, running, steer
+from inferforge.ops import decisions, release, running, steer
 from inferforge.ops.caller import Caller
 from inferforge.ops.plans import Outcome
 from inferforge.tasks.state import Task
@@ -21,7 +21,8 @@ _ACTIONS: dict[str, tuple[Callable[[Caller, str, str], object], str]] = {
     "pause": (steer.pause, "Paused"),
     "resume": (lambda caller, name, _: steer.resume(caller, name), "Resumed"),
     "run": (lambda caller, name, _: running.run_detached(caller, [caller.read(name)], None), "Started"),
-    "continue": (lambda caller, name, _: define.continue_from(caller, name), "Continued"),
+    "continue": (lambda caller, name, _: decisions.go_on(caller, name, detach=True)[0], "Continued"),
+    "rollback": (release.recall, "Taking back"),
 }
 
 
@@ -37,7 +38,7 @@ def act(visit: Visit) -> Response:
     if isinstance(result := do(caller, name, text), Outcome):
         lines.append(f"Its {len(result.tasks)} Tasks are made. To run them: iforge graph run --detach")
     elif isinstance(result, Task) and result.id != name:
-        lines.append(f"Task {result.id} takes its place. To run it: iforge run {result.id} --detach")
+        lines.append(f"Task {result.id} takes its place, and is running.")
     elif isinstance(caller.progress, Notes):
         lines += caller.progress.lines
     return JSONResponse({"message": " ".join(lines)})
