@@ -5,11 +5,16 @@ import shutil
 from pathlib import Path
 
 import msgspec
+import pytest
 
+from inferforge.nodes.registry import Registry
+from inferforge.ops.integrity import BOOKS
 from inferforge.records.blobs import fingerprint
+from inferforge.tasks.events import AnyEvent
 from inferforge.team import overruled
 from inferforge.workspace.root import Workspace
 
+CODE, PLAN, FIX = "vq9ydh2p", "wnmjyq4v", "w79dagsq"  # in the workspace of 0.6.0
 STATES = {"vmfrj7qw": "delivered", "xtww4jjh": "handed_off", "j4rm947d": "verified", "e95kstc6": "abandoned"}
 
 
@@ -57,3 +62,58 @@ def test_a_teams_format_1_opens_whole(workspace):
     assert ([run.is_lost for run in task.blocks[1].runs], task.coders) == ([True, False], {"coder-1"})
     assert (list(task.kept.files), task.kept.programs) == (["report.md", "try.sh"], ("try.sh",))
     assert "alice left it abandoned (too slow), which is overruled" in workspace("task", "show", task.id)
+
+
+def test_the_workspace_of_0_6_0_opens_whole_and_can_be_worked_in(unpack):
+    kept = unpack("0.6.0")
+    store = Workspace(kept.root).store
+    before = {path: path.read_bytes() for path in kept.root.glob("journal/**/*.jsonl")}
+    assert "11 Tasks, with all their evidence" in kept("doctor")
+    for path, data in before.items():
+        kinds = next((kinds for name, kinds in BOOKS.items() if path.parent.match(f"journal/{name}")), AnyEvent)
+        read = json.loads(msgspec.json.encode(store.read(path.parent, kinds)))
+        assert holds(read, list(map(json.loads, data.splitlines())))
+    states = sorted(task["state"] for task in kept.json("task", "list"))
+    assert states == ["delivered"] * 4 + ["open"] * 6 + ["verified"]
+    shown = {
+        f"task diff {CODE}": "+42",
+        f"task output {CODE} 1": "7 ms",
+        f"graph drafts {PLAN}": "Find out why",
+        "graph show": "No FP4.",
+        "service chat": "tf5hwye8",
+        "journal search stops": "Speed stops at 42.",
+        "skill show tuning": "The method of tuning",
+        "node status": FIX,
+    }
+    assert not {line: said for line, words in shown.items() if words not in (said := kept(*line.split()))}
+    assert kept.json("reproduce", CODE)["holds"]
+    kept("task", "abandon", FIX, "--reason", "not needed")
+    assert all(path.read_bytes().startswith(data) for path, data in before.items())
+    assert "Start the Journal" in store.journal.git("log", "--format=%s")
+
+
+@pytest.mark.parametrize(
+    ("place", "lines"),
+    [
+        (f"tasks/w7/{FIX}", [f"task clarify {FIX} more", "status"]),
+        ("notes", ["journal note More. --evidence https://example.org/1", "journal search stops"]),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(unpack, place, lines):
+    kept = unpack()
+    (log,) = (kept.root / "journal" / place).iterdir()
+    log.write_bytes(newer := log.read_bytes() + b'{"v":2,"clock":9,"whatever":[]}\n{"v":2,"clo')
+    for line in (*lines, "doctor --repair"):
+        said = kept(*line.split(), code=1).replace(str(kept.root), "")
+        assert "which is newer" in said and "Upgrade Infer-forge" in said and "damage" not in said
+    assert log.read_bytes() == newer
+
+
+def test_a_newer_registry_is_refused_and_left_as_it_is(unpack):
+    registry = Registry(Workspace((kept := unpack()).root))
+    registry.commit("refs/heads/main", {"format": b"2\n", "claims.jsonl": b"another shape\n"}, "Migrate", "HEAD")
+    registry.git("reset", "--hard")
+    for line in ("node status", "node add more --launcher local", "doctor"):
+        said = kept(*line.split(), code=1).replace(str(kept.root), "")
+        assert "format 2, which is newer" in said and "damage" not in said
+    assert registry.git("log", "-1", "--format=%s") == "Migrate"

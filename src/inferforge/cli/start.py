@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from inferforge.cli.common import FILE, Result, caller, command
-from inferforge.cli.tasks_view import overruled_lines, task_rows
+from inferforge.cli.tasks_view import overruled_lines, shortcut_lines, task_rows
 from inferforge.cli.terminal import clean, one_line, progress, style, table
 from inferforge.ops import views
 
@@ -37,12 +37,13 @@ def init(folder: Path, stack: str | None) -> Result:
 
 
 @command()
-def doctor() -> Result:
+@click.option("--repair", is_flag=True, help="Mend damaged logs from the Journal's history, keeping a copy of each.")
+def doctor(repair: bool) -> Result:
     """Check this machine and this workspace's records."""
     from inferforge.ops.doctor import doctor as examine
 
-    found = examine(caller())
-    rows = [[style(each.state), each.name, one_line(each.detail, 500)] for each in found]
+    found = examine(caller(), repair=repair)
+    rows = [[style(each.state), each.name, one_line(each.detail, 2000)] for each in found]
     return Result([each._asdict() for each in found], lambda: table(rows), int(any(e.state == "fault" for e in found)))
 
 
@@ -77,6 +78,7 @@ def status() -> Result:
             [clean(each[key]) for key in ("name", "url", "model")] + _broken(each) for each in view["deployments"]
         ]:
             yield from (style("Deployments", "bold"), *table(rows), "")
+        yield from shortcut_lines(view)
         counts = ", ".join(f"{count:,} {state}" for state, count in view["counts"].items())
         if view["passed_on"]:
             yield f"Verified, and imported by other Tasks, so with nothing for you to do: {view['passed_on']:,}."

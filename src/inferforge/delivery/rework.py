@@ -22,6 +22,7 @@ from inferforge.loop.driver import checkpoint, next_step
 from inferforge.loop.lineage import content
 from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.store.constraints import constraints
 from inferforge.store.store import Store, new_id
 from inferforge.tasks.contract import JUDGES
@@ -78,7 +79,7 @@ def rework(
     with locked(store.lock("rework")):
         if note.exists():
             progress.step(f"finishing the Rework of Task {failed.id} as it was first asked for")
-            plan = msgspec.json.decode(note.read_bytes(), type=Plan)
+            plan = read_note(note, Plan)
         elif follower := _follower(store, failed.id):
             progress.step(f"Task {follower.id} already follows {failed.id}, so nothing was made")
             if _lacks_its_last_step(store, failed):

@@ -54,8 +54,8 @@ def retractions(store: Store) -> Book[Retracted]:
 
 
 def notes(store: Store) -> Book[Noted]:
-    return Book(store, "notes", Noted)
+    return Book(store, "notes", Noted, is_advice=True)
 
 
 def imports(store: Store) -> Book[Imported]:
-    return Book(store, "imports", Imported)
+    return Book(store, "imports", Imported, is_advice=True)

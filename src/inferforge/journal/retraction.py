@@ -63,7 +63,7 @@ class Ground:
         self._store, self.retractions = store, [*books.retractions(store).events(), *more]
         self._tools = [(each.tool, each) for each in self.retractions if each.tool]
         self._tasks: dict[str, Task] = {}
-        self._imports = cache(lambda: {each.id: each for each in books.imports(store).events()})
+        self._imports = cache(lambda: {each.id: each for each in books.imports(store).events(whole=True)})
         self._gaps: list[Offline] = []  # one for each time that a blob could not be fetched
         self._cites = self._reading(_targets)
         self._stated = self._reading(lambda text, command: tools.stated(command, text))

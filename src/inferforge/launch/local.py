@@ -19,6 +19,7 @@ from inferforge.errors import ForgeError
 from inferforge.launch import session
 from inferforge.launch.base import Confines, Ending, Run, Spec
 from inferforge.records.files import is_locked, locked, write_whole
+from inferforge.records.notes import read_note
 
 _LONG_LINE = 32 << 10
 
@@ -28,12 +29,13 @@ class Started(msgspec.Struct):
     boot_time: float
     at: float
     labels: dict[str, str]
+    monotonic: float | None = None  # it goes on evenly when the clock is set, and means nothing after a reboot
 
 
 class LocalRun:
     def __init__(self, folder: Path, driving: ExitStack | None = None) -> None:
         self.folder, self._driving = folder, driving or ExitStack()
-        self.started = msgspec.json.decode((folder / "started.json").read_bytes(), type=Started)
+        self.started = read_note(folder / "started.json", Started)
 
     @property
     def id(self) -> str:
@@ -45,6 +47,8 @@ class LocalRun:
 
     @property
     def age(self) -> float:
+        if self.started.monotonic and self._supervised():
+            return time.monotonic() - self.started.monotonic
         return max(0, time.time() - self.started.at)
 
     def _supervised(self) -> bool:
@@ -54,7 +58,7 @@ class LocalRun:
         if self._supervised():
             return None
         ended = self.folder / "ended.json"
-        return msgspec.json.decode(ended.read_bytes(), type=Ending) if ended.exists() else Ending(None)
+        return read_note(ended, Ending) if ended.exists() else Ending(None)
 
     def is_ending(self) -> bool:
         return (self.folder / "ending").exists() or not self._supervised()
@@ -121,7 +125,7 @@ class LocalRun:
                 time.sleep(0.01)
         if self.ending() == Ending(None) and self._id_is_still_ours():
             session.end(supervisor)
-            (self.folder / "ended.json").write_bytes(msgspec.json.encode(Ending(-signal.SIGKILL, stopped=True)))
+            write_whole(self.folder / "ended.json", msgspec.json.encode(Ending(-signal.SIGKILL, stopped=True)))
         self._driving.close()
 
     def _id_is_still_ours(self) -> bool:

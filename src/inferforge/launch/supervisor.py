@@ -77,7 +77,7 @@ def supervise(folder: Path, spec: "Spec") -> dict[str, object]:
     output = Output(folder / "output.log", [*spec.secrets, *secret_values(os.environ), *secret_values(env)])
     listeners = {_listen(Path(service.socket)): service for service in spec.services}
     started = {"supervisor": os.getpid(), "boot_time": float(sys.argv[2]), "at": time.time(), "labels": spec.labels}
-    write_whole(folder / "started.json", json.dumps(started).encode())
+    write_whole(folder / "started.json", json.dumps(started | {"monotonic": began}).encode())
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     try:

@@ -15,7 +15,7 @@ from inferforge.loop.driver import Watching
 from inferforge.loop.order import Order, carry_out, code_of
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
-from inferforge.records.log import Damaged
+from inferforge.records.log import REPAIR, Damaged
 from inferforge.tasks import context, reviews
 from inferforge.tasks.events import (
     AnyEvent,
@@ -109,7 +109,7 @@ def verdict_on(
 ) -> Verdict:
     """Have the order carried out where the Task's Points can run, and keep its evidence."""
     if fingerprint(task.contract) != task.contract_hash:
-        raise Damaged(f"the Contract of Task {task.id} was edited after it froze.", "Restore it from git.", rule="T4")
+        raise Damaged(f"the Contract of Task {task.id} was edited after it froze.", REPAIR, rule="T4")
     store, recorded = workspace.store, partial(cited, workspace, task)
 
     def confirming(number: int) -> None:
@@ -123,6 +123,11 @@ def verdict_on(
 
         if order.depth == "full" and order.is_attempt:  # during a look, its agent is at work
             store.update(task.id, HARNESS, decide)
+
+    for name in task.contract.context.repos if task.state == "running" else ():
+        if workspace.settings().repos.get(name) != task.contract.recipes.get(name):
+            hint = f"For the one in forge.yaml: iforge task supersede {task.id} FILE"
+            progress.step(f"warning: this Task keeps the recipe that {name} had when it was made. {hint}")
 
     from inferforge.loop import abroad
 

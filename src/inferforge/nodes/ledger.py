@@ -8,10 +8,10 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from inferforge.errors import BadInput, suggest
-from inferforge.launch.node import SCHEDULERS, Node
+from inferforge.launch.node import Node
 from inferforge.points.placement import Room, Want
 from inferforge.points.schema import Schema
-from inferforge.records.log import Damaged
+from inferforge.records.log import UNREADABLE, Damaged, Newer
 
 FORMAT = 1
 FILES = ("format", "nodes.jsonl", "claims.jsonl", "queue.jsonl")
@@ -32,7 +32,7 @@ class Entry(Schema, frozen=True):
 
     @property
     def is_pool(self) -> bool:
-        return self.node.launcher in SCHEDULERS
+        return self.node.is_pool
 
     @property
     def is_here(self) -> bool:
@@ -125,7 +125,7 @@ def encode(ledger: Ledger, old: Ledger | None = None) -> dict[str, bytes]:
 
 def decode(files: Mapping[str, bytes | None], folder: str) -> Ledger:
     """One bad line makes the whole unreadable, as nobody could say which GPUs it held."""
-    hint = f"Upgrade Infer-forge; or repair it in {folder}, commit, push if it is shared, and run: iforge node status"
+    hint = f"Undo the commit that did it, and push if the Registry is shared: git -C {folder} revert HEAD"
 
     def read(name: str, kind: type[T]) -> list[T]:
         decoder, found = msgspec.json.Decoder(kind), []
@@ -134,12 +134,14 @@ def decode(files: Mapping[str, bytes | None], folder: str) -> Ledger:
         for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n"), 1):
             try:
                 found += [decoder.decode(line)] if line.strip() else []
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            except UNREADABLE as error:
                 raise Damaged(f"{folder}/{name}:{number}: damaged record ({error}).", hint, rule="N1") from None
         return found
 
-    if read("format", int) != [FORMAT]:
-        raise Damaged(f"{folder}/format: this release reads only format {FORMAT}.", hint, rule="N1")
+    if (version := max(read("format", int), default=0)) > FORMAT:
+        raise Newer(f"{folder}/format", version, FORMAT)
+    if version < 1:
+        raise Damaged(f"{folder}/format:1: damaged record (it names no format).", hint, rule="N1")
     entries = {entry.node.name: entry for entry in read("nodes.jsonl", Entry)}
     claims = read("claims.jsonl", Claim)
     for claim in claims:

@@ -1,5 +1,6 @@
 """Checking this machine and this workspace."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from inferforge.engines.machine import gpu_names
-from inferforge.errors import ForgeError, Offline
+from inferforge.errors import ForgeError
 from inferforge.git import git
 from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
+from inferforge.ops.integrity import Inspection
 from inferforge.points.units import show_age
-from inferforge.records.blobs import fingerprint
+from inferforge.records.files import cache_folder
 from inferforge.records.shelf import Shelf
 from inferforge.team.exchange import heard
 from inferforge.verify.evidence import tool_version
@@ -30,10 +32,11 @@ class Diagnosis(NamedTuple):
 
 
 @operation("person")
-def doctor(caller: Caller) -> list[Diagnosis]:
+def doctor(caller: Caller, *, repair: bool = False) -> list[Diagnosis]:
     workspace = locate(caller.cwd)
     missing = Diagnosis("workspace", "note", "none here: `ab` and `bench` need none, and `iforge init` makes one")
-    return [*_machine(caller.root), _sandbox(workspace), *(_records(workspace) if workspace else [missing])]
+    records = _records(workspace, repair=repair) if workspace else [missing]
+    return [*_machine(caller.root), _sandbox(workspace), *records]
 
 
 def _machine(folder: Path) -> Iterator[Diagnosis]:
@@ -54,7 +57,8 @@ def _machine(folder: Path) -> Iterator[Diagnosis]:
         else Diagnosis("GPUs", "note", "nvidia-smi shows none")
     )
     free = shutil.disk_usage(folder).free
-    yield Diagnosis("disk", "ok" if free > LOW_DISK else "fault", f"{free / 1e9:,.1f} GB free")
+    hint = ". Make room: iforge clean --caches" * (free <= LOW_DISK)
+    yield Diagnosis("disk", "fault" if hint else "ok", f"{free / 1e9:,.1f} GB free{hint}")
 
 
 def _sandbox(workspace: Workspace | None) -> Diagnosis:
@@ -67,46 +71,36 @@ def _sandbox(workspace: Workspace | None) -> Diagnosis:
     )
 
 
-def _records(workspace: Workspace) -> Iterator[Diagnosis]:
-    store, faults = workspace.store, []
-    ids, unchecked = store.journal.ids(), 0
-    for task_id in ids:
-        try:
-            task = store.load(task_id)
-            if fingerprint(task.contract) != task.contract_hash:
-                faults.append(f"the Contract of Task {task_id} was edited after it froze")
-            is_own = (store.journal.logs(task_id) / f"{store.clone}.jsonl").exists() and not store.is_elsewhere(task)
-            if store.sharing.team and not is_own:
-                unchecked += 1
-                continue
-            for repo, commit in (*task.contract.context.base.items(), *task.commits.items()):
-                workspace.repos.vault(repo).tree(commit)
-            for name in task.blobs:
-                store.journal.blobs.get(name)
-        except Offline:
-            unchecked += 1
-        except ForgeError as error:
-            faults.append(f"Task {task_id}: {error}")
+def _records(workspace: Workspace, *, repair: bool) -> Iterator[Diagnosis]:
+    store, found = workspace.store, Inspection(workspace)
+    if repair and (done := list(found.repair())):
+        yield from (Diagnosis("repair", "note", line) for line in done)
+        found = Inspection(workspace)
+    faults = list(dict.fromkeys(found.faults))
     team = None
     try:
         team = workspace.settings().team
     except ForgeError as error:
         yield Diagnosis("settings", "fault", str(error))
-    if not store.journal.head():
+    if found.is_git_sound and not store.journal.head():
         mend = "sync" if team else "init"
         faults.append(f"{store.journal.folder} is not a git repository with a commit: run `iforge {mend}`")
     if (lock := store.journal.folder / ".git" / "index.lock").exists():
         faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
     yield Diagnosis("workspace", "ok", str(workspace.root))
+    for folder in (workspace.scratch, store.journal.folder, cache_folder()):
+        if not os.access(there := next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK):
+            hint = "Set XDG_CACHE_HOME to another" if folder == cache_folder() else "Make it writable, or use a copy"
+            yield Diagnosis("disk", "fault", f"{there} is read-only, so one can look but not work. {hint}.")
     yield from (Diagnosis("records", "fault", fault) for fault in faults)
     if not faults:
-        rest = f", but for {unchecked:,} whose evidence the team has" if unchecked else ""
-        yield Diagnosis("records", "ok", f"{len(ids):,} Tasks, with all their evidence{rest}")
-    yield from [_team(workspace)] if team else ()
+        rest = f", but for {len(found.unchecked):,} whose evidence the team has" * bool(found.unchecked)
+        yield Diagnosis("records", "ok", f"{found.tasks:,} Tasks, with all their evidence{rest}")
+    yield from [_team(workspace, found.is_team)] if team else ()
 
 
-def _team(workspace: Workspace) -> Diagnosis:
-    if not (team := workspace.store.sharing.team) or (age := heard(workspace)) == inf:
+def _team(workspace: Workspace, has_joined: bool) -> Diagnosis:
+    if not (has_joined and (team := workspace.store.sharing.team)) or (age := heard(workspace)) == inf:
         return Diagnosis("team", "note", "nothing is shared until `iforge sync`")
     try:
         Shelf(team.blobs).check()

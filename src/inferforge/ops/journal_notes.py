@@ -159,7 +159,7 @@ def retract(
     flagged = {view["id"] for view in touched if view["flags"]}
     beside = flags_beside_tasks(store, ground).items()
     uses = {task.id: _uses(ground, task) for task in tasks if made.tool and task.id not in flagged}
-    uses |= {each.id: [[each.tool]] for each in books.imports(store).events() if made.tool}
+    uses |= {each.id: [[each.tool]] for each in books.imports(store).events(whole=True) if made.tool}
     return asdict(made) | {
         "what": made.what,
         "preview": preview,

@@ -15,7 +15,7 @@ from inferforge.ops import batch, citing
 from inferforge.ops.batch import Batch
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.files import locked
-from inferforge.records.log import Record
+from inferforge.records.log import Damaged, Record
 from inferforge.store.book import Book
 from inferforge.store.store import new_id
 from inferforge.tasks.contract import Ending
@@ -135,7 +135,11 @@ def history(caller: Caller) -> list[dict[str, Any]]:
 
 @operation(*ANYONE)
 def pending(caller: Caller) -> list[dict[str, Any]]:
-    return [each.view for each in _seen(caller) if not each.settled]
+    try:
+        return [each.view for each in _seen(caller) if not each.settled]
+    except Damaged as error:  # the Tasks beside them are still shown
+        caller.progress.step(f"warning: no proposal can be read: {error}")
+        return []
 
 
 @operation(*ANYONE)

@@ -48,10 +48,13 @@ def catch_up(workspace: Workspace, progress: Progress) -> None:
         if (synced := exchange.keep_up(workspace, progress, GLANCE)) and synced.lost:
             workspace.store.sharing.has_written = False  # it has all been sent, and is told of only once
             tell_of_losses(workspace.store, progress, began)
+    except OSError as error:  # on a full or read-only disk, one can still look
+        progress.step(f"the team's news cannot be written here: {error.strerror}")
     except ForgeError as error:
         age = exchange.heard(workspace)
         since = f"last heard from {show_age(age)} ago" if age < inf else "not yet heard from"
         progress.step(f"the team was {since}: {error.message}")
+        workspace.store.sharing.told = error.message
 
 
 def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
@@ -60,7 +63,8 @@ def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
     try:
         exchange.exchange(workspace, progress, patience=SENDING)
     except ForgeError as error:
-        progress.step(f"kept here until the next sync, and a colleague's decision may come first: {error.message}")
+        cause = "" if error.message == store.sharing.told else f": {error.message}"
+        progress.step(f"kept here until the next sync, and a colleague's decision may come first{cause}")
     store.sharing.has_written = False
     for each in reversed(losses(store, since=began)):  # the first is the cause of the others
         times = (msgspec.json.decode(line, type=_Timed).at for line in each["records"])

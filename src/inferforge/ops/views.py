@@ -14,7 +14,7 @@ from inferforge.loop.driver import is_driven, next_step
 from inferforge.loop.exposure import unwatched
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.units import show_age
-from inferforge.records.log import Damaged
+from inferforge.records.log import Damaged, Newer
 from inferforge.store.store import row_of
 from inferforge.tasks.holding import is_with_the_workers, where
 from inferforge.tasks.life import ANYONE
@@ -181,6 +181,8 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
         elif row.state not in ("handed_off", "rejected") or row.updated > since:
             try:
                 group, item = _placed(caller, caller.store.load(row.id))
+            except Newer:
+                raise
             except Damaged as error:  # since it was indexed; or a Task that it rests on is
                 group, item = "needs_you", row._asdict() | {"state": "damaged", "reason": str(error)}
                 item["next"] = "iforge doctor"
@@ -202,10 +204,17 @@ def standing(caller: Caller, task: Task) -> View:
         return located(caller, brief(task) | {"reason": str(error), "next": "iforge doctor"})
 
 
+def _has_loop(caller: Caller, task: Task) -> bool:
+    """One that has just been woken is yet to take the driver's lock."""
+    from inferforge.delivery.scheduler_loops import has_loop
+
+    return has_loop(caller.workspace, task.id)
+
+
 def _placed(caller: Caller, task: Task) -> tuple[str, View]:
     item = brief(task)
     if task.state == "running" or task.waits_for in NO_PERSON:
-        if not is_driven(caller.workspace, task.id):
+        if not (is_driven(caller.workspace, task.id) or _has_loop(caller, task)):
             return "needs_you", item | {"reason": unwatched(task) if task.rollout.course else "nothing is running it"}
         return "running", item | {"reason": task.reason if task.waits_for else "", "next": f"iforge logs -f {task.id}"}
     if task.state == "open" and (error := hindrance(caller.workspace, task)):

@@ -50,7 +50,7 @@ class Blobs:
                 return data
             hint = "Have the clone that made it send it again: iforge sync --resend"
             raise Damaged(f"the blob {name} is missing or damaged, here and in {shelf.place}.", hint)
-        raise Damaged(f"{self.path(name)} is missing or damaged.", "Restore it from a backup of the Journal.")
+        raise Damaged(f"{self.path(name)} is missing or damaged.", "Copy it from a backup of journal/blobs.")
 
     def _own(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):

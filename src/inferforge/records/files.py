@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -66,8 +66,11 @@ def write_whole(path: Path, data: bytes, *, durably: bool = True) -> None:
             file.flush()
             os.fsync(file.fileno()) if durably else None
         draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
+    except BaseException as error:
+        if isinstance(error, OSError):
+            error.filename = str(path)  # a full disk names no file, and anything else names the draft
+        with suppress(OSError):
+            draft.unlink()
         raise
     sync_folder(path.parent) if durably else None
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,8 @@ from inferforge.records.files import make_folder, sync_folder
 FORMAT = 1
 _PRESENT = b'{"v":%d,' % FORMAT
 _CLOCK = re.compile(rb'"clock": ?(\d+)')
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+REPAIR = "Mend it from the Journal's history: iforge doctor --repair"
 E = TypeVar("E")
 
 
@@ -33,6 +36,18 @@ class Damaged(ForgeError):
     """A stored record cannot be read."""
 
 
+class Gap(Damaged):
+    """A folder's logs lack a record between two that they have."""
+
+
+class Newer(Damaged):
+    """A later release wrote it. Nothing is wrong with it, so it is never mended, skipped or added to."""
+
+    def __init__(self, place: str, version: int, known: int = FORMAT) -> None:
+        what = f"{place}: it has format {version}, which is newer, and this release reads only format {known}."
+        super().__init__(what, "Upgrade Infer-forge.")
+
+
 class _Version(msgspec.Struct):
     v: int
 
@@ -40,13 +55,19 @@ class _Version(msgspec.Struct):
 def append(path: Path, lines: Sequence[bytes]) -> None:
     """Add `lines` durably, first dropping a line that a dead writer left torn. The caller holds the lock."""
     make_folder(path.parent)
-    with path.open("a+b") as file:
+    with path.open("a+b", buffering=0) as file:
         size = file.tell()
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-            file.truncate(path.read_bytes().rfind(b"\n") + 1)
-        file.write(b"".join(line + b"\n" for line in lines))
-        file.flush()
-        os.fsync(file.fileno())
+            size = file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        try:
+            rest = b"".join(line + b"\n" for line in lines)
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except OSError as error:  # on a full disk, the first lines of a write must not count without the last
+            file.truncate(size)
+            error.filename = str(path)
+            raise
     if not size:
         sync_folder(path.parent)
 
@@ -66,23 +87,45 @@ def whole_lines(data: bytes) -> list[bytes]:
     return data.split(b"\n")[:-1]
 
 
-def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]") -> list[Record[E]]:
-    """The records of every log in `folder`, in an order that is the same in every clone."""
-    records = [
-        decode(line, decoder, path, number)
-        for path in sorted(folder.glob("*.jsonl"))
-        for number, line in enumerate(whole_lines(path.read_bytes()), 1)
-    ]
-    return sorted(records, key=lambda record: record.clock)
+def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]", *, whole: bool = True) -> list[Record[E]]:
+    """The records of every log in `folder`, in an order that is the same in every clone.
+
+    If they must be `whole`, none may be missing but for the last.
+    """
+    found = []
+    for path in sorted(folder.glob("*.jsonl")):
+        last = 0
+        for number, line in enumerate(whole_lines(path.read_bytes()), 1):
+            if (record := decode(line, decoder, path, number)).clock <= last:
+                raise Damaged(f"{path}:{number}: damaged record (it is repeated, or out of order).", REPAIR)
+            found.append((last := record.clock, path, number, record))
+    found.sort(key=lambda each: each[0])
+    for last, (now, path, number, _) in zip((0, *(each[0] for each in found)), found, strict=False):
+        if now > last + 1 and whole:
+            raise Gap(f"{path}:{number}: record {last + 1}, which comes before this line, is missing.", REPAIR)
+    return [each[3] for each in found]
+
+
+def readable(lines: Sequence[bytes], decoder: "msgspec.json.Decoder[Record[E]]", place: Path) -> dict[bytes, Record[E]]:
+    """Those that are not damaged."""
+    found = {}
+    for line in lines:
+        check_format(line, place)
+        with suppress(Damaged):
+            found[line] = decode(line, decoder)
+    return found
+
+
+def check_format(line: bytes, *place: object) -> None:
+    if not line.startswith(_PRESENT):
+        with suppress(*UNREADABLE):
+            if (version := msgspec.json.decode(line, type=_Version).v) > FORMAT:
+                raise Newer(":".join(map(str, place)), version)
 
 
 def decode(line: bytes, decoder: "msgspec.json.Decoder[Record[E]]", *place: object) -> Record[E]:
+    check_format(line, *place)
     try:
-        if line.startswith(_PRESENT) or (version := msgspec.json.decode(line, type=_Version).v) <= FORMAT:
-            return decoder.decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        hint = "Restore the line from the Journal's git history."
-        raise Damaged(f"{':'.join(map(str, place))}: damaged record ({error}).", hint) from None
-    raise Damaged(
-        f"{':'.join(map(str, place))}: this record has format {version}, which is newer.", "Upgrade Infer-forge."
-    )
+        return decoder.decode(line)
+    except UNREADABLE as error:
+        raise Damaged(f"{':'.join(map(str, place))}: damaged record ({error}).", REPAIR) from None

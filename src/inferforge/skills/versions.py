@@ -9,6 +9,7 @@ import msgspec
 from inferforge.errors import BadInput, ForgeError
 from inferforge.records.blobs import digest
 from inferforge.records.files import write_whole
+from inferforge.records.log import REPAIR
 from inferforge.skills.read import File, Item, Items
 from inferforge.workspace.root import Workspace
 
@@ -28,7 +29,7 @@ def keep(workspace: Workspace, items: Mapping[str, Item]) -> str:
     """Store them, and return their version. That adopts nothing."""
 
     def put(kind: str, data: bytes) -> str:
-        if not (path := _folder(workspace) / kind / digest(data)).exists():
+        if not (path := _folder(workspace) / kind / digest(data)).exists() or path.read_bytes() != data:
             write_whole(path, data)
         return path.name
 
@@ -74,6 +75,5 @@ def _listing(workspace: Workspace, version: str) -> list[_Listed]:
 def _get(workspace: Workspace, kind: str, name: str) -> bytes:
     path = _folder(workspace) / kind / name
     if not path.is_file() or digest(data := path.read_bytes()) != name:
-        hint = "Pull the Journal, or restore the file from its git history."
-        raise ForgeError(f"{path} is missing, or is not what was recorded.", hint, rule="S3")
+        raise ForgeError(f"{path} is missing, or is not what was recorded.", REPAIR, rule="S3")
     return data

@@ -3,6 +3,8 @@
 import os
 import time
 from contextlib import suppress
+from io import BytesIO
+from itertools import zip_longest
 from pathlib import Path
 
 from inferforge.git import GitError, git
@@ -14,6 +16,11 @@ from inferforge.store.sharing import Sharing
 # These win over the user's global rules, which may well ignore `*.jsonl`. A hidden file is a draft of `write_whole`.
 _EXCLUDED = b"!*/\n!*.jsonl\n!/skills/**\n!/branches/**\n!/wiki/**\n.*\n*~\n!.gitignore\n!.gitattributes\n"
 STALE = 5  # seconds, for which a person's own git may hold a lock here
+_BY_HASH = ("skills/files/", "skills/versions/")
+
+
+def is_log(path: str) -> bool:
+    return path.endswith(".jsonl") and "/" in path
 
 
 class Journal(Repository):
@@ -59,13 +66,39 @@ class Journal(Repository):
         paths = self.git("diff-tree", "-r", "-z", "--name-only", old, new, "--", "tasks").split("\0")
         return {parts[2] for path in paths if len(parts := path.split("/")) == 4}
 
-    def checkpoint(self, message: str) -> None:
-        """Commit every log. They are already durable; the commit is for history and sharing."""
+    def checkpoint(self, message: str, *, mends: bool = False) -> None:
+        """Commit every log. They are already durable; the commit is for history and sharing.
+
+        Unless it `mends` them, it leaves out any that has lost a line.
+        """
         with locked(self.lock) as lock, self._sharing.committing():
             self._exclude()
             self.git("add", "--all", hold=lock)
-            if self.git("diff", "--cached", "--name-only"):
+            staged = self._differences("--cached", head := self.head() or self.git("mktree"))
+            # git may have the only good copy. In a team the remote has that, and unsent lines may be rewritten.
+            if held := [] if mends or self._sharing.team else list(self._altered(head, staged)):
+                self.git("reset", "--quiet", "--pathspec-from-file=-", stdin="\n".join(held), hold=lock)
+            if len(staged) > len(held):
                 self.git("commit", "--quiet", "--no-gpg-sign", "--message", message, hold=lock)
+
+    def altered(self, commit: str) -> dict[str, int]:
+        """The files that no longer hold all that `commit` recorded in them, each with the first line that differs."""
+        return self._altered(commit, self._differences(commit))
+
+    def _differences(self, *sides: str) -> list[list[str]]:
+        """For each file: how many lines it has gained and lost, and its path."""
+        listed = self.git("diff-index", "--numstat", "-z", *sides, "--")
+        return [row.split("\t", 2) for row in listed.split("\0")[:-1]]
+
+    def _altered(self, commit: str, differences: list[list[str]]) -> dict[str, int]:
+        paths = [path for _, lost, path in differences if lost != "0" and (is_log(path) or path.startswith(_BY_HASH))]
+        found = {}
+        for path, old in zip(paths, self.contents([f"{commit}:{path}" for path in paths]), strict=True):
+            now = file.read_bytes() if (file := self.folder / path).exists() else b""
+            was = (old or b"")[: (old or b"").rfind(b"\n") + 1 if is_log(path) else None]
+            if not now.startswith(was):
+                found[path] = next(n for n, (a, b) in enumerate(zip_longest(*map(BytesIO, (was, now))), 1) if a != b)
+        return found
 
     def _exclude(self) -> None:
         path = self.folder / ".git" / "info" / "exclude"

@@ -1,12 +1,13 @@
 """Whether this clone shares its records, and with whom. `iforge sync` writes that down, so it is cheap to ask."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
 
-from inferforge.records.files import write_whole
+from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.records.shelf import Shelf
 
 
@@ -24,14 +25,16 @@ class Sharing:
     def __init__(self, folder: Path) -> None:
         self.folder, self._note, self.unsent = folder, folder / "team.json", folder / "unsent"
         self.behind = folder / "behind"  # a note for each repo of which the team has new commits
+        self.arriving = folder / "arriving"  # until all that a sync has fetched is in place
         self._committing = folder / "committing"
         self.has_written = False  # in this process
+        self.told = ""  # why the team cannot be reached, once that has been said
         self._shelves: dict[str, Shelf] = {}
 
     @property
     def team(self) -> Team | None:
         with suppress(FileNotFoundError):
-            return msgspec.json.decode(self._note.read_bytes(), type=Team)
+            return read_note(self._note, Team)
         return None
 
     def join(self, team: Team | None) -> None:
@@ -47,10 +50,19 @@ class Sharing:
             self.unsent.touch()
 
     @contextmanager
+    def writing(self) -> Iterator[None]:
+        """No commit takes the note away until the write is over, however that ends."""
+        with locked(self.folder / "writing", shared=True) if self._note.exists() else nullcontext():
+            self.wrote()
+            yield
+        self.wrote()  # there may be a team by now
+
+    @contextmanager
     def committing(self) -> Iterator[None]:
         """The note is moved first, so that a write which comes meanwhile leaves a new one."""
-        with suppress(FileNotFoundError):
-            self.unsent.replace(self._committing)
+        if self.unsent.exists():
+            with locked(self.folder / "writing"):
+                self.unsent.replace(self._committing)
         yield
         self._committing.unlink(missing_ok=True)
 

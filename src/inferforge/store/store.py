@@ -36,6 +36,7 @@ from inferforge.tasks.state import Task, fold
 
 T = TypeVar("T")
 MANY = 500  # records, which take long enough to index that it is said
+_NO_ROOM = tuple(f"SQLITE_{name}" for name in ("FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY"))
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _FROZEN = ("contract", "point", "changes", "baseline", "candidate")
 
@@ -69,11 +70,22 @@ class Store:
         return found[0]
 
     def records(self, task_id: str) -> list[Record[AnyEvent]]:
-        return log.read(self.journal.logs(task_id), log.decoder_of(AnyEvent))
+        return self.read(self.journal.logs(task_id), AnyEvent)
+
+    def read(self, folder: Path, kinds: Any) -> list[Record[Any]]:
+        """A sync writes a folder's logs one by one, and a reader takes them one by one: neither gap is damage."""
+        with suppress(log.Gap):
+            return log.read(folder, log.decoder_of(kinds))
+        return log.read(folder, log.decoder_of(kinds), whole=not self.sharing.arriving.exists())
 
     def load(self, prefix: str) -> Task:
         task_id = self.resolve(prefix)
-        return fold(task_id, self.records(task_id))
+        try:
+            return fold(task_id, self.records(task_id))
+        except log.Damaged:
+            with suppress(OSError):
+                self.mark(task_id)  # so that lists show it as it is, and what reads every Task passes over it
+            raise
 
     def create(
         self, task_id: str, contract: Contract, actor: Actor, after: Task | None = None, events: Iterable[AnyEvent] = ()
@@ -168,13 +180,17 @@ class Store:
 
     def query(self, ask: Callable[[Index], T]) -> T:
         """Read from an index that agrees with the logs."""
-        try:
-            return self._query(ask)
-        except sqlite3.DatabaseError as error:
-            if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise ForgeError(f"{self._index}: {error}.", "Check that the disk has room and is writable.") from None
-            self._index.unlink(missing_ok=True)
-            return self._query(ask)
+        return from_index(self._index, lambda path: self._query(ask) if path else self._query_afresh(ask))
+
+    def _query_afresh(self, ask: Callable[[Index], T]) -> T:
+        with transaction(Path(":memory:"), write=True) as index:
+            index.reset()
+            index.refresh(self.journal.ids(), self._project)
+            return ask(index)
+
+    def drop_indexes(self) -> None:
+        for path in (self._index, self.search_index):
+            path.unlink(missing_ok=True)
 
     def _query(self, ask: Callable[[Index], T]) -> T:
         make_folder(self._markers)
@@ -218,17 +234,16 @@ class Store:
 
     def _write(self, task: Task, lines: Sequence[bytes], clone: str) -> Task:
         self.mark(task.id)
-        self.sharing.wrote()
         path = self.journal.logs(task.id) / f"{clone}.jsonl"
-        if not path.parent.exists():  # a Task's folder appears whole or not at all
-            draft = self._scratch / "new" / task.id
-            log.append(draft / path.name, lines)
-            make_folder(path.parent.parent)
-            draft.rename(path.parent)
-            sync_folder(path.parent.parent)
-        else:
-            log.append(path, lines)
-        self.sharing.wrote()  # again, as a sync may have looked in between
+        with self.sharing.writing():
+            if not path.parent.exists():  # a Task's folder appears whole or not at all
+                draft = self._scratch / "new" / task.id
+                log.append(draft / path.name, lines)
+                make_folder(path.parent.parent)
+                draft.rename(path.parent)
+                sync_folder(path.parent.parent)
+            else:
+                log.append(path, lines)
         with suppress(sqlite3.Error):  # the events are safe, and the marker stays for the next reader
             self._reindex(task.id, lambda _: _entry(task))
         return task
@@ -242,6 +257,8 @@ class Store:
     def _project(self, task_id: str) -> Entry | None:
         try:
             return _entry(fold(task_id, self.records(task_id))) if self.journal.logs(task_id).is_dir() else None
+        except log.Newer:
+            raise
         except ForgeError as error:
             return Row(task_id, "", "", "damaged", str(error), None, None, "", ""), [], []
 
@@ -253,7 +270,9 @@ class Store:
             with locked(self.lock("clone")):
                 if not path.exists():
                     write_whole(path, new_id().encode())
-        return path.read_text()
+        if not (name := path.read_bytes().strip()).isalnum():
+            raise log.Damaged(f"{path}: damaged note.", "Delete it, and this clone takes a new name.")
+        return name.decode()
 
     @property
     def former_clone(self) -> str | None:
@@ -264,6 +283,23 @@ class Store:
     def rename_clone(self) -> None:
         write_whole(self._scratch / "former-clone", self.clone.encode())
         write_whole(self._scratch / "clone", new_id().encode())
+
+
+def from_index(path: Path, read: Callable[[Path | None], T]) -> T:
+    """A damaged index is made again. Where none can be written, `read` gets no path, and makes one in memory."""
+    try:
+        try:
+            return read(path)
+        except (sqlite3.DatabaseError, *log.UNREADABLE) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(_NO_ROOM):
+                raise
+            path.unlink(missing_ok=True)
+            return read(path)
+    except (OSError, sqlite3.OperationalError):
+        try:
+            return read(None)
+        except sqlite3.Error as error:
+            raise ForgeError(f"{path}: {error}.", "Check that Python's SQLite has FTS5.") from None
 
 
 def task_in(place: str) -> str | None:

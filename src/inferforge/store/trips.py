@@ -9,6 +9,7 @@ import msgspec
 from inferforge.errors import ForgeError
 from inferforge.launch.node import Node
 from inferforge.records.files import sync_folder, write_whole
+from inferforge.records.notes import read_note
 
 
 class Trip(msgspec.Struct, frozen=True):
@@ -33,7 +34,7 @@ class Trips:
 
     def get(self, task_id: str) -> Trip | None:
         with suppress(FileNotFoundError):
-            return msgspec.json.decode((self.folder / f"{task_id}.json").read_bytes(), type=Trip)
+            return read_note(self.folder / f"{task_id}.json", Trip)
         return None
 
     def away(self, task_id: str) -> Trip | None:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from inferforge.errors import ForgeError
 from inferforge.points.dimensions import apply_changes
 from inferforge.points.schema import Point
-from inferforge.records.log import Record
+from inferforge.records.log import REPAIR, Damaged, Record
 from inferforge.tasks import events
 from inferforge.tasks.contract import JUDGES, Budget, Commits, Contract, Difficulty, Import, Load, SubTarget
 from inferforge.tasks.events import AnyEvent, ContextItem, Edge, Flag, Handoff, Routing, State, Wait
@@ -251,7 +250,8 @@ class Task(msgspec.Struct, kw_only=True):
         """Which budget is spent, if one is. The open block has been paid for."""
         for name, used in self.spent.items():
             if (limit := getattr(self.budget, name, None)) and used - bool(name == "blocks" and self.block) >= limit:
-                return f"the budget of {limit:g} {name.replace('gpu_', 'GPU-').replace('usd', 'USD')} is spent"
+                unit = name.replace("gpu_", "GPU-").replace("usd", "USD").removesuffix("s" * (limit == 1))
+                return f"the budget of {limit:g} {unit} is spent"
         return None
 
 
@@ -286,7 +286,7 @@ def fold(task_id: str, records: Iterable[Record[AnyEvent]], task: Task | None = 
             at = record.at.replace(tzinfo=record.at.tzinfo or UTC).astimezone(UTC)
             task.moves.append(Move(at, task.state, task.waits_for))
     if task is None:
-        raise ForgeError(f"the records of Task {task_id} do not begin with its creation.", "Restore them from git.")
+        raise Damaged(f"the records of Task {task_id} do not begin with its creation.", REPAIR)
     return task
 
 

@@ -14,8 +14,8 @@ from inferforge.errors import ForgeError
 from inferforge.git import GitError
 from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
-from inferforge.records.log import clock, whole_lines
-from inferforge.store.journal import Journal
+from inferforge.records.log import check_format, clock, whole_lines
+from inferforge.store.journal import Journal, is_log
 from inferforge.store.store import Store, task_in
 
 if TYPE_CHECKING:
@@ -67,14 +67,14 @@ def changes(journal: Journal, old: str | None, new: str, *, files: bool = False)
     for about, path in zip(words[::2], words[1::2], strict=False):
         _, mode, before, after, _ = about.split()
         _check(path, mode)
-        if (is_log := path.endswith(".jsonl") and "/" in path) or files:
-            rows.append((path, is_log, before if is_log else "", after, f"{mode} {after}\t{path}\0"))
-    blobs = [blob for row in rows for blob in row[2:4] if blob.strip("0")]
+        if is_log(path) or files:
+            rows.append((path, before if is_log(path) else "", after, f"{mode} {after}\t{path}\0"))
+    blobs = [blob for row in rows for blob in row[1:3] if blob.strip("0")]
     contents = dict(zip(blobs, journal.contents(blobs), strict=True))
     logs, others = defaultdict[str, list[Change]](list), list[Change]()
-    for path, is_log, before, after, entry in rows:
+    for path, before, after, entry in rows:
         change = Change(path, contents.get(before), contents.get(after), entry)
-        (logs[path.rpartition("/")[0]] if is_log else others).append(change)
+        (logs[path.rpartition("/")[0]] if is_log(path) else others).append(change)
     return dict(logs), others
 
 
@@ -173,6 +173,9 @@ def merge(store: Store, base: str | None, theirs: str, progress: Progress) -> Ar
     journal, draft = store.journal, store.sharing.folder / "draft"
     logs, others = changes(journal, base, theirs, files=True)
     arrived = Arrived(added(logs), [])
+    for place, lines in arrived.lines.items():  # so this clone goes on with what it can read, and sends nothing
+        for line in lines:
+            check_format(line, f"the team's {place}")
     with locked(journal.lock) as lock:
         if _has_a_twin(store, logs):
             store.rename_clone()

@@ -10,16 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
+
 from inferforge.errors import ForgeError, Offline
 from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
-from inferforge.records.log import Damaged, whole_lines
+from inferforge.records.log import REPAIR, Damaged, whole_lines
 from inferforge.store.repository import PATIENCE
 from inferforge.store.sharing import Team
 from inferforge.store.store import task_in
 from inferforge.team import arrivals
 from inferforge.team.arrivals import BRANCHES, Arrived, Change
-from inferforge.team.remote import THEIRS, Remote
+from inferforge.team.remote import Remote
 from inferforge.workspace.root import Workspace
 
 if TYPE_CHECKING:
@@ -103,7 +105,7 @@ def _exchange(workspace: Workspace, progress: Progress, patience: float, *, is_s
 
 def _receive(workspace: Workspace, theirs: str, synced: Synced, progress: Progress) -> None:
     """The note outlives a sync that dies before all that follows from the news is settled."""
-    store, note = workspace.store, workspace.store.sharing.folder / "arriving"
+    store, note = workspace.store, workspace.store.sharing.arriving
     unsettled, arrived = _read(note), Arrived({}, [])
     if theirs != store.journal.head() and (base := arrivals.base_of(store.journal, theirs)) != theirs:
         if not unsettled:
@@ -151,6 +153,8 @@ def _prepare(workspace: Workspace, team: Team, theirs: str | None) -> tuple[str,
         logs = arrivals.changes(store.journal, theirs, head)[0]
         is_mended = [_mend(workspace, change) for changed in logs.values() for change in changed]
         if not any([*is_mended, *(_send_commits(workspace, team, name) for name in repos.vaults())]):
+            for place in logs:  # a damaged line that landed could never be mended
+                store.read(store.journal.folder / place, msgspec.Raw)
             store.journal.blobs.send()
             return head, list(logs)
         store.sharing.unsent.touch()
@@ -175,10 +179,7 @@ def _mend(workspace: Workspace, change: Change) -> bool:
             store.mark(task_id) if (task_id := task_in(place)) else None
             write_whole(path, change.old or b"")
         elif now[: len(old)] != old:
-            hint = (
-                f"Compare, and put the team's lines back: git -C {store.journal.folder} diff {THEIRS} -- {change.path}"
-            )
-            raise Damaged(f"{path} has lines that differ from the team's, so nothing was sent.", hint)
+            raise Damaged(f"{path} has lines that differ from the team's, so nothing was sent.", REPAIR)
     return True
 
 

@@ -12,6 +12,7 @@ from inferforge.errors import ForgeError
 from inferforge.guard.secrets import secret_values
 from inferforge.records.blobs import digest
 from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.skills.given import LINK
 from inferforge.tasks.contract import Commits
 from inferforge.tasks.events import Kept
@@ -59,7 +60,7 @@ def keep(workspace: Workspace, task: Task) -> Task:
         return task
     _note(workspace, task.id, "restored").unlink(missing_ok=True)
     note, seen, settled = _note(workspace, task.id, "kept"), dict[str, str](), time.time() - SETTLED
-    known = msgspec.json.decode(note.read_bytes(), type=dict[str, str]) if note.exists() else {}
+    known = read_note(note, dict[str, str]) if note.exists() else {}
     found = {name: (top / name).lstat() for name, travels in loose_files(workspace, task) if travels}
     order = sorted(found, key=lambda n: (n not in task.contract.exit.artifacts, n.count("/"), found[n].st_size, n))
     for name, stat in ((name, found[name]) for name in order[:MAX_FILES]):
@@ -100,7 +101,7 @@ def restore(workspace: Workspace, task: Task, *, afresh: bool = False) -> Path:
     if not all(is_inside(name) and name.partition("/")[0] not in task.commits for name in kept.files):
         raise ForgeError(f"Task {task.id} names a file outside its folder.", rule="G3")
     with locked(note.with_suffix(".lock")):
-        had = msgspec.json.decode(note.read_bytes(), type=_Copy) if note.exists() and top.exists() else None
+        had = read_note(note, _Copy) if note.exists() and top.exists() else None
         has_code = any((top / name).exists() for name in task.commits)
         if afresh or not had or (has_code and had.commits != task.commits):
             had = _Copy()

@@ -23,7 +23,7 @@ class Overruled(Event, frozen=True):
 
 
 def book(store: Store) -> Book[Overruled]:
-    return Book(store, PLACE, Overruled)
+    return Book(store, PLACE, Overruled, is_advice=True)
 
 
 def add(store: Store, actor: str, lost: Overruled) -> None:

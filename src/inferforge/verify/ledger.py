@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from inferforge.records.files import write_whole
+from inferforge.records.log import UNREADABLE
 from inferforge.tasks.verdict import Ran
 from inferforge.verify.sample import ArmName, Sample, other
 
@@ -57,6 +58,7 @@ class Ledger:
         head, *entries = self._read() or [Head("", 0)]
         runs = [entry for entry in entries if isinstance(entry, Finished)]
         age = datetime.now(UTC) - runs[-1].run.at - timedelta(seconds=runs[-1].run.seconds) if runs else timedelta()
+        age = abs(age)  # the clock may have been set back
         if not isinstance(head, Head) or head.subject != subject or age > life:
             head, entries, runs = Head(subject, int.from_bytes(os.urandom(8)) >> 1), [], []
         self.seed = head.seed
@@ -71,7 +73,7 @@ class Ledger:
 
     def _read(self) -> list[Entry]:
         entries: list[Entry] = []
-        with suppress(FileNotFoundError, msgspec.DecodeError):
+        with suppress(FileNotFoundError, *UNREADABLE):
             for line in self._path.read_bytes().splitlines() if self._path else ():
                 entries.append(msgspec.json.decode(line, type=Entry))
         return entries

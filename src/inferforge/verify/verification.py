@@ -1,10 +1,14 @@
 """One Verification, from a Contract and a candidate to a Verdict and its evidence."""
 
+import errno
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from random import Random
+from shutil import disk_usage
+from tempfile import gettempdir
 from typing import Any
 
 import msgspec
@@ -37,6 +41,7 @@ _SHALLOW = {
     "quick": "This was a quick look, which is no attempt and never makes a pass.",
 }
 MAX_PATHS = 200
+LEAST_ROOM = 1 << 20  # bytes
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -83,7 +88,17 @@ class Verification(msgspec.Struct, kw_only=True):
             stop = error
         except Settled:
             pass
+        stop = self._full_disk(stop) or stop
         return self._verdict(gates, stop), evidence(self.contract, self.setting, self._trials)
+
+    def _full_disk(self, stop: Stop | None) -> Stop | None:
+        """What breaks for want of room says nothing of the candidate."""
+        failures = [run.sample.failure for _, trial in self._trials for run in trial.runs.made.values()]
+        if said := "".join(filter(None, [stop.reason if stop else "", *failures])):
+            places = (self.setting.root, gettempdir())
+            if os.strerror(errno.ENOSPC) in said or any(disk_usage(each).free < LEAST_ROOM for each in places):
+                return Stop("invalid", f"A disk is full: make room, and verify again. {said}", by="baseline")
+        return None
 
     def _needs_servers(self, names: list[str]) -> bool:
         return any(self.contract.verification[name].needs_server for name in names)

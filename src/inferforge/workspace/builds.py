@@ -23,6 +23,7 @@ from inferforge.launch.local import LocalLauncher
 from inferforge.progress import Labelled, Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.tasks.contract import Recipe
 from inferforge.tasks.globs import matcher
 from inferforge.workspace.checkout import check_out, remove
@@ -114,7 +115,7 @@ def plan(cache: Path, repo: str, vault: Vault, commit: str, recipe: Recipe, tool
     named = {name: value for name, value in toolchain.env.items() if name in str(recipe.build)}
     build = Build(repo, fingerprint([recipe.build, ascii(inputs), facts, named]), cache, recipe.builds_in_place, facts)
     while build.done.exists():
-        copied = json.loads(build.done.read_bytes())
+        copied = read_note(build.done, dict[str, str | None])
         ours = {path: files[path].id if path in files else None for path in copied}
         if ours == copied:
             break

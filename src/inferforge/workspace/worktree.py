@@ -17,6 +17,7 @@ from inferforge.git import GitError, git
 from inferforge.guard.secrets import secret_values
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, write_whole
+from inferforge.records.notes import read_note
 from inferforge.workspace.checkout import check_out, remove
 from inferforge.workspace.vault import GITLINK, Vault
 
@@ -84,7 +85,7 @@ class Worktree:
             return sum(_thin_out(self._parked, "", set(self._vault.files(commit))))
 
     def _parked_commits(self) -> dict[str, str]:
-        return msgspec.json.decode(self._manifest.read_bytes(), type=dict[str, str])
+        return read_note(self._manifest, dict[str, str])
 
     def _index(self, path: str) -> Path:
         return self._private / fingerprint(path)

@@ -18,6 +18,7 @@ from inferforge.points.units import seconds
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import write_whole
+from inferforge.records.notes import read_note
 from inferforge.tasks.contract import Command
 from inferforge.verify import provenance
 from inferforge.verify.arms import Arm
@@ -47,7 +48,7 @@ class CommandCheck(Check):
         version = [spec, self.points[:1], code and code.commits["baseline"], self.setting.version]
         kept = folder and folder / fingerprint(version)
         if kept and kept.exists():
-            yield what, msgspec.json.decode(kept.read_bytes(), type=Sample)
+            yield what, read_note(kept, Sample)
             return
         arm = Arm("baseline", self.points[0] if self.points else None)
         if spec.needs_server:
