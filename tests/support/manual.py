@@ -55,6 +55,6 @@ def typed(page):
 
 
 def readings(command):
-    """The words of each command that it stands for: one for each side of `a|b`, and all with their `[optional]` parts."""
+    """The words of each command that it stands for: one for each side of `a|b`, with all `[optional]` parts."""
     bare = re.sub(rf"({_QUOTED})|[\[\]]", lambda found: found[1] or "", command)
     return list(product(*(word.split("|") if re.fullmatch(r"[\w|-]+", word) else [word] for word in shlex.split(bare))))

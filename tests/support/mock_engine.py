@@ -41,6 +41,7 @@ parser.add_argument("--memoise", action="store_true", help="answers at once a pr
 parser.add_argument("--skim", type=int, help="reads only this many words of a long prompt, and counts all")
 parser.add_argument("--blank-first", action="store_true", help="sends a space at once, ahead of a timed reply")
 parser.add_argument("--prefill-ms", type=float, default=0)
+parser.add_argument("--burst", action="store_true", help="each reply in one chunk, which costs little CPU")
 parser.add_argument("--slots", type=int, default=10**6, help="timed requests that it serves at once")
 parser.add_argument("--shed-above", type=int, default=10**6, help="answers 429 when more are in flight")
 parser.add_argument("--garble-above", type=int, default=10**6, help="wrong answers when more are in flight")
@@ -128,6 +129,7 @@ class Handler(BaseHTTPRequestHandler):
             note("flush", status=status, path=self.path)
             return self.reply(status, {})
         number, prompt = next(requests), asked["messages"][0]["content"] if "messages" in asked else asked["prompt"]
+        prompt = prompt if isinstance(prompt, str) else " ".join(part.get("text", "picture") for part in prompt)
         count = min(asked.get("max_tokens") or asked["max_completion_tokens"], options.truncate)
         count = 1 if role.disaggregation_mode == "prefill" else count
         if role.disaggregation_mode and "bootstrap_room" not in asked:
@@ -195,7 +197,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def say(self, said, token_ms, chat):
         began = time.monotonic()
-        for position, word in enumerate(said, 1):
+        for position, word in enumerate(["".join(said)] if options.burst and said else said, 1):
             time.sleep(max(0, began + position * token_ms / 1000 - time.monotonic()))
             self.event({"choices": [{"delta": {"content": word}} if chat else {"text": word}]})
         return len(said)
