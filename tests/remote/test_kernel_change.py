@@ -76,6 +76,9 @@ def test_an_agents_kernel_change_in_two_repos_is_verified_on_a_node_after_a_repa
     said = fleet("point", "capture", fleet.write("serve.sh", LAUNCH), "-o", "point.yaml", *traffic)
     assert "choice of GPUs is left out" in said and "cd " not in (fleet.root / "point.yaml").read_text()
     task_id = fleet.task(TASK)
+    greedy = (fleet.root / "point.yaml").read_text().replace("runtime:", "runtime:\n  env: {CUDA_VISIBLE_DEVICES: 0}")
+    fleet.write("point.yaml", greedy)
+    assert "[G3]" in fleet("task", "new", "task.yaml", code=2)
     assert "No module named 'numpy'" in fleet("run", task_id, code=5)
 
     (host.bin / "python3").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
