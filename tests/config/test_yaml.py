@@ -45,6 +45,9 @@ def test_a_point_reads_the_same_however_it_was_saved(tmp_path, saved):
         (CHAT.replace("triton}", "triton, moe_runner_backend: x}").encode(), "p.yaml:9: duplicate key"),
         (CHAT.replace("triton}", "triton, tp: 2}").encode(), "p.yaml:9: .*topology.roles.server.tp"),
         (b"- a list", "p.yaml:1: the document must be a mapping"),
+        (b'a: "C:\\0"', "p.yaml:1: the text has a NUL"),
+        (b'a: "\\UFFFFFFFF"', "p.yaml: not valid YAML"),
+        (b"%YAML 1.3\n---\na: 1", "p.yaml: not valid YAML"),
         (b"", "p.yaml:1: the file has 0"),
         (b"a: &a [*a]", "more than 32 levels"),
         (b"[" * 5000, "p.yaml:1"),
@@ -57,6 +60,10 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, saved, says):
     (tmp_path / "p.yaml").write_bytes(saved)
     with pytest.raises(BadInput, match=says):
         read_point(tmp_path / "p.yaml")
+
+
+def test_a_revision_keeps_its_zero_and_an_emoji_may_be_escaped_as_json_does():
+    assert data(r'[0123456, "\ud83d\ude00"]') == ["0123456", "😀"]
 
 
 def test_text_that_looks_like_something_else_stays_text():

@@ -14,6 +14,8 @@ from inferforge.tasks.own_files import changed_scripts
         ("r/moe/**", ["r/moe/a.py", "r/moe/x/y.py"], ["r/moe2/a.py", "r/moe"]),
         ("./r/moe/", ["r/moe/x/y.py", "r/moe"], ["r/moe2/a.py"]),
         ("r/*.py", ["r/a.py", "r/.a.py"], ["r/x/a.py", "r/apy"]),
+        ("*a" * 30 + "*b", ["a" * 99 + "b"], ["a" * 99]),
+        ("**/a/" * 30 + "b", ["a/" * 99 + "b"], ["a/" * 99]),
         ("r/*", ["r/a.py"], ["r/x/a.py"]),
         ("r/**/*.cu", ["r/a.cu", "r/x/y/a.cu"], ["r/a.cuh"]),
         ("r/E=8,[1,2]+?.json", ["r/E=8,[1,2]+a.json"], ["r/E=8,1a.json"]),

@@ -62,8 +62,9 @@ class Hub(BaseHTTPRequestHandler):
             fault = self.server.faults.pop(0) if name == BIG and self.server.faults else None
             if isinstance(fault, threading.Event):
                 fault.wait(200)
-            body = {"cut": data[:20_000], "flip": data[::-1]}.get(fault, data)
-            self.reply(500) if fault == "down" else self.reply(206 if start else 200, body, len(data), ETag='"e"')
+            body = {"cut": data[:20_000], "flip": data[::-1], "long": data * 9}.get(fault, data)
+            length = max(len(data), len(body))
+            self.reply(500) if fault == "down" else self.reply(206 if start else 200, body, length, ETag='"e"')
 
     do_HEAD = do_GET
 
@@ -141,6 +142,12 @@ def test_wrong_bytes_are_fetched_again_and_never_kept(hub, tmp_path):
         here()
     assert FILES[BIG][::-1] not in content(tmp_path / "hub").values()
     assert content(here().path) == FILES
+
+
+def test_a_file_that_goes_on_past_its_listed_size_is_cut_off(hub):
+    hub.faults = ["long"] * weights_hub.TRIES
+    with pytest.raises(ForgeError, match="longer than the 50,000 bytes"):
+        here()
 
 
 def test_a_file_too_large_for_plain_http_is_left_to_the_hubs_client(hub, monkeypatch):

@@ -119,7 +119,7 @@ def steps(agent: Agent, line: str, report: Report) -> list[str]:
     message: Message = {TEXT: line}
     with suppress(msgspec.DecodeError, RecursionError):
         message = msgspec.json.decode(line, type=Message) if line.startswith("{") else message
-    with suppress(KeyError, TypeError, AttributeError, ValueError, msgspec.ValidationError):
+    with suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError):
         return list(agent.read(message, report))
     return []
 

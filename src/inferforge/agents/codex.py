@@ -113,7 +113,7 @@ def read(message: Message, report: Report) -> Iterator[str]:
 
 def _steps(item: Message, *, started: bool) -> Iterator[str]:
     match item:
-        case {"type": "command_execution", "command": command} if started:
+        case {"type": "command_execution", "command": str(command)} if started:
             with suppress(ValueError):
                 command = shlex.split(command)[-1]  # without the shell around it
             yield f"$ {command}"

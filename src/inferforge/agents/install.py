@@ -8,6 +8,8 @@ from pathlib import Path
 
 from inferforge.agents import codex
 from inferforge.agents.base import SERVER
+from inferforge.config.text import read_text
+from inferforge.errors import BadInput
 from inferforge.records.files import write_whole
 
 _SKILL = """\
@@ -35,15 +37,15 @@ def install(root: Path) -> Iterator[str]:
     for name, add in ((".mcp.json", _add_json), (".codex/config.toml", _add_toml)):
         path = root / name
         try:
-            old = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+            old = read_text(path) if path.exists() else ""
             if new := add(old, server):
                 write_whole(path.resolve(), new.encode())
-        except (ValueError, TypeError, AttributeError) as error:
+        except (BadInput, ValueError, TypeError, AttributeError, RecursionError) as error:
             yield f"{path} cannot be read ({error}), so the MCP server was not added. Mend it, and run init again."
 
 
 def _add_json(old: str, server: dict[str, object]) -> str | None:
-    data = json.loads(old or "{}")
+    data = json.loads(old.strip() or "{}")
     servers = data.setdefault("mcpServers", {})
     return (
         json.dumps(data, indent=2, ensure_ascii=False) + "\n" if servers.setdefault(SERVER, server) is server else None

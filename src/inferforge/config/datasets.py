@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from inferforge.config.text import MEGABYTE, decode
 from inferforge.errors import BadInput, suggest
 
-MAX_BYTES = 256 * MEGABYTE
+MAX_BYTES, MAX_LINES, MAX_LINE, MAX_COLUMNS = 256 * MEGABYTE, 1_000_000, 16 * MEGABYTE, 1000
 QUESTIONS = ("question", "prompt", "input", "problem", "text", "query", "question_stem")
 ANSWERS = ("answer", "target", "expected", "output", "label", "solution", "answerkey", "answer_index")
 _MMLU = ["question", "a", "b", "c", "d", "answer"]  # its files have no header
@@ -22,14 +23,27 @@ def read_prompts(data: bytes, name: str) -> tuple[str, ...]:
     return tuple(cell(row, QUESTIONS, place) for place, row in read_rows(data, name, [QUESTIONS]))
 
 
-def read_rows(data: bytes, name: str, wanted: list[tuple[str, ...]]) -> list[tuple[str, Row]]:
+def read_rows(data: bytes, name: str, wanted: list[tuple[str, ...]]) -> Iterator[tuple[str, Row]]:
     """Each row with its FILE:LINE. `wanted` has the names that each needed column may go by."""
-    text = decode(data, name)
-    is_json = text.lstrip().startswith(("{", "[")) or name.lower().endswith(".jsonl")
-    rows = [(f"{name}:{line}", row) for line, row in (_jsonl(text, name) if is_json else _csv(text, name, wanted))]
-    if not rows:
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if data.count(b"\n") > MAX_LINES:
+        raise BadInput(f"{name}: the file has more than {MAX_LINES:,} lines.", "Keep a sample of its rows.")
+    first = next(filter(None, map(str.strip, _lines(data, name))), "")
+    is_json = first.startswith(("{", "[")) or name.lower().endswith(".jsonl")
+    rows = _jsonl(_lines(data, name), name) if is_json else _csv(_lines(data, name), name, wanted, first)
+    line = 0
+    for line, row in rows:
+        yield f"{name}:{line}", row
+    if not line:
         raise BadInput(f"{name}:1: the dataset has no rows.", "Add at least one.")
-    return rows
+
+
+def _lines(data: bytes, name: str) -> Iterator[str]:
+    """One at a time: as one text, a file with a single emoji would take four times its size."""
+    for number, line in enumerate(io.BytesIO(data), 1):
+        if len(line) > MAX_LINE:
+            raise BadInput(f"{name}:{number}: the line is longer than {MAX_LINE // MEGABYTE} MB.", "Give each row one.")
+        yield decode(line, name, number)
 
 
 def names_of(given: str | None, usual: tuple[str, ...]) -> tuple[str, ...]:
@@ -53,8 +67,8 @@ def cell(row: Row, names: tuple[str, ...], place: str) -> str:
     return str(value).strip()
 
 
-def _jsonl(text: str, name: str) -> Iterator[tuple[int, Row]]:
-    for line, content in enumerate(text.split("\n"), 1):
+def _jsonl(lines: Iterable[str], name: str) -> Iterator[tuple[int, Row]]:
+    for line, content in enumerate(lines, 1):
         if content.strip():
             try:
                 row = msgspec.json.decode(content, type=Row)
@@ -63,16 +77,17 @@ def _jsonl(text: str, name: str) -> Iterator[tuple[int, Row]]:
             yield line, {_plain(key): value for key, value in row.items()}
 
 
-def _csv(text: str, name: str, wanted: list[tuple[str, ...]]) -> Iterator[tuple[int, Row]]:
-    csv.field_size_limit(MAX_BYTES)
-    found = _find_header(text, wanted)
-    skipped, separator = found or (0, max(",;\t|", key=text.lstrip().partition("\n")[0].count))
-    lines = io.StringIO(text.split("\n", skipped)[-1])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _csv(lines: Iterator[str], name: str, wanted: list[tuple[str, ...]], first: str) -> Iterator[tuple[int, Row]]:
+    csv.field_size_limit(MAX_LINE)
+    found = _find_header(top := list(islice(lines, 20)), wanted)
+    skipped, separator = found or (0, max(",;\t|", key=first.count))
+    reader = csv.reader(chain(top[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True)
     header: list[str] = []
     try:
         for cells in reader:
-            line, plain = skipped + reader.line_num, [_plain(each) for each in cells]
+            line, plain = skipped + reader.line_num, [_plain(each) for each in cells[: MAX_COLUMNS + 1]]
+            if len(cells) > MAX_COLUMNS and any(islice(cells, MAX_COLUMNS, None)):
+                raise BadInput(f"{name}:{line}: more than {MAX_COLUMNS:,} columns.", "Keep those that are read.")
             if not any(plain) or plain == header:
                 continue
             if not header and not found and _is_mmlu(cells):
@@ -95,11 +110,11 @@ def _is_mmlu(first: list[str]) -> bool:
     return len(first) == len(_MMLU) and first[-1] in tuple("ABCD") and first[2:] != list("ABCD")
 
 
-def _find_header(text: str, wanted: list[tuple[str, ...]]) -> tuple[int, str] | None:
+def _find_header(top: list[str], wanted: list[tuple[str, ...]]) -> tuple[int, str] | None:
     """How many lines stand above the header, such as a title, and the separator that the header uses."""
-    for number, line in enumerate(text[:MEGABYTE].split("\n")[:20]):
+    for number, line in enumerate(top):
         for separator in ",;\t|":
-            columns = {_plain(each).strip('"') for each in line.split(separator)}
+            columns = {_plain(each).strip('"') for each in line.split(separator, MAX_COLUMNS)}
             if all(columns.intersection(names) for names in wanted):
                 return number, separator
     return None

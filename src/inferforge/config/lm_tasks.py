@@ -3,13 +3,13 @@
 import os
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from inferforge.config.datasets import MAX_BYTES
-from inferforge.config.text import MEGABYTE, read_bytes
+from inferforge.config.text import MEGABYTE, read_bytes, read_text
+from inferforge.config.yamlfile import parse
 from inferforge.errors import BadInput
 
 _LOCAL_FORMATS = ("json", "csv", "parquet", "text", "arrow")
@@ -31,8 +31,8 @@ def pack(root: Path, include_path: str) -> bytes:
         for path in paths:
             if not path.resolve().is_relative_to(top.resolve()):
                 raise BadInput(f"{path} links to a file that an agent could read.", f"Move that file into {top}.")
-            files.writestr(zipfile.ZipInfo(f"{name}/{path.relative_to(top)}"), data := read_bytes(path, MAX_BYTES))
-            for source in _data_files(data) if path.suffix == ".yaml" else ():
+            files.writestr(zipfile.ZipInfo(f"{name}/{path.relative_to(top)}"), read_bytes(path, MAX_BYTES))
+            for source in _data_files(path) if path.suffix == ".yaml" else ():
                 if "://" not in source and not Path(os.path.normpath(source)).is_relative_to(name):
                     hint = f"Put it in that folder, and name it from the workspace: {name}/{Path(source).name}"
                     raise BadInput(f"{path} reads {source}, which would be neither frozen nor hidden.", hint)
@@ -43,12 +43,9 @@ def unpack(archive: bytes, folder: Path) -> None:
     zipfile.ZipFile(BytesIO(archive)).extractall(folder)
 
 
-def _data_files(task: bytes) -> Iterator[str]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    with suppress(YAMLError):  # lm-eval will say what is wrong
-        match YAML(typ="base").load(task):  # this loader takes any tag, such as !function
+def _data_files(task: Path) -> Iterator[str]:
+    for document in parse(read_text(task), str(task)):
+        match document.data:
             case {"dataset_path": str(kind), "dataset_kwargs": {**given}} if kind in _LOCAL_FORMATS:
                 yield from _texts(given.get("data_dir") or given.get("data_files"))
             case {"dataset_path": str(path)} if path.startswith(("/", ".", "~")):

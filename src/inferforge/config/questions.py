@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count, takewhile
 from string import ascii_uppercase as LETTERS
@@ -35,14 +35,14 @@ class _Written(NamedTuple):
 def read_questions(data: bytes, spec: Accuracy) -> list[Question]:
     """Every row. Options are read only for `scoring: choice`."""
     asked, answers = names_of(spec.question, QUESTIONS), names_of(spec.answer, ANSWERS)
-    rows = _rows(data, spec)
-    found = [Question(place, cell(row, asked, place), cell(row, answers, place)) for place, row in rows]
-    if spec.scoring != "choice":
+    found, written = [], []
+    for place, row in _rows(data, spec):
+        found.append(Question(place, cell(row, asked, place), cell(row, answers, place)))
+        if spec.scoring == "choice":
+            written.append(_Written(found[-1].answer, *_options(row, spec, place)))
+    if not written:
         return found
-    written = [
-        _Written(each.answer, *_options(row, spec, place)) for each, (place, row) in zip(found, rows, strict=True)
-    ]
-    chosen = _choose(written, [place for place, _ in rows], spec.answer_as)
+    chosen = _choose(written, [each.place for each in found], spec.answer_as)
     return [
         each._replace(answer=LETTERS[index], options=tuple(row.options))
         for each, row, index in zip(found, written, chosen, strict=True)
@@ -51,16 +51,16 @@ def read_questions(data: bytes, spec: Accuracy) -> list[Question]:
 
 def has_options(data: bytes, spec: Accuracy) -> bool:
     """Whether it is meant as multiple choice. Columns `a` and `b` alone may be anything."""
-    row = _rows(data, spec)[0][1]
+    row = next(_rows(data, spec))[1]
     return bool(spec.choices or spec.answer_as or any(map(row.get, OPTIONS)) or _columns(row)[2:])
 
 
-def _rows(data: bytes, spec: Accuracy) -> list[tuple[str, Row]]:
+def _rows(data: bytes, spec: Accuracy) -> Iterator[tuple[str, Row]]:
     rows = read_rows(data, spec.dataset, [names_of(spec.question, QUESTIONS), names_of(spec.answer, ANSWERS)])
-    for _, row in rows:
+    for place, row in rows:
         if isinstance(inner := row.get("question"), dict) and "stem" in inner:  # as ARC was first published
             row |= {"question": inner["stem"], "choices": inner.get("choices")}
-    return rows
+        yield place, row
 
 
 def _columns(row: Row) -> list[Any]:

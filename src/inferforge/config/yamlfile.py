@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
@@ -17,11 +18,30 @@ from inferforge.errors import BadInput, KeyPath
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # in one document, with its aliases expanded
+MAX_SIZE, _VALUE_SIZE = 4 << 20, 16  # of a whole file, likewise; and what a value adds to it beside its text
+_TOO_MUCH = f"the document has more than {MAX_DEPTH} levels or {MAX_VALUES:,} values."
 _TYPED = ("int", "float", "bool", "null")
 
 
+class _Loader(YAML):
+    """Of one file."""
+
+    size = 0
+
+
+class _Composer(Composer):
+    """It stops at what is too large before all of it has been parsed, which is slow."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.nodes: int = self.nodes + 1 if parent else 0
+        if self.nodes > 2 * MAX_VALUES or (isinstance(index, int) and index > MAX_VALUES):  # keys are nodes too
+            raise RecursionError
+        self.warn_double_anchors = False  # YAML lets an anchor be used again
+        return super().compose_node(parent, index)
+
+
 class Document:
-    def __init__(self, name: str, node: Node, yaml: YAML) -> None:
+    def __init__(self, name: str, node: Node, yaml: _Loader) -> None:
         self.name, self._yaml = name, yaml
         self._lines: dict[KeyPath, int] = {(): node.start_mark.line + 1}
         self._values = 0
@@ -46,25 +66,34 @@ class Document:
 
     def _build(self, node: Node, at: KeyPath) -> Any:
         self._values += 1
+        self._yaml.size += _VALUE_SIZE
         self._lines.setdefault(at, node.start_mark.line + 1)
         if len(at) > MAX_DEPTH or self._values > MAX_VALUES:
-            limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
-            raise BadInput(f"the document has more than {limits}.", "Check its aliases.", at=at)
+            raise BadInput(_TOO_MUCH, "Check its aliases.", at=at)
+        if self._yaml.size > MAX_SIZE:
+            raise BadInput(f"the file expands to more than {MAX_SIZE >> 20} MB.", "Check its aliases.", at=at)
         if isinstance(node, ScalarNode):
             return self._scalar(node, at)
         if isinstance(node, MappingNode):
             return self._mapping(node, at)
         return [self._build(item, (*at, number)) for number, item in enumerate(node.value)]
 
+    def _text(self, node: ScalarNode, at: KeyPath) -> str:
+        self._yaml.size += len(node.value)
+        if "\0" in node.value:
+            raise BadInput("the text has a NUL in it.", "For a backslash, use single quotes.", at=at)
+        return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))  # JSON escapes in halves
+
     def _scalar(self, node: ScalarNode, at: KeyPath) -> Any:
-        if str(node.tag).rpartition(":")[2] not in _TYPED:
-            return node.value  # dates too: a revision such as 2026-08-01 is text
+        text = self._text(node, at)
+        if str(node.tag).rpartition(":")[2] not in _TYPED or re.match(r"0\d", text):
+            return text  # dates too: a revision such as 2026-08-01 or 0123456 is text
         try:
             value = self._yaml.constructor.construct_object(node)
         except (ValueError, KeyError, IndexError):
             raise BadInput(f"cannot read {node.value[:40]!r}.", "Put it in quotes.", at=at) from None
         unfit = isinstance(value, int | float) and not (abs(value) < 2**63 and math.isfinite(value))
-        return node.value if unfit else value  # such as a commit hash that is all digits
+        return text if unfit else value  # such as a commit hash that is all digits
 
     def _mapping(self, node: MappingNode, at: KeyPath) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -72,7 +101,7 @@ class Document:
         for key_node, value_node in node.value:
             if not isinstance(key_node, ScalarNode):
                 raise BadInput("a key must be plain text.", "If the value starts with {, put it in quotes.", at=at)
-            key, first = key_node.value, self._lines.get((*at, key_node.value))
+            first = self._lines.get((*at, key := self._text(key_node, at)))
             self._lines[*at, key] = key_node.start_mark.line + 1
             if key in own:
                 raise BadInput(f'duplicate key "{key}".', f"It is also on line {first}: keep one.", at=(*at, key))
@@ -101,8 +130,8 @@ class Located(BadInput):
 
 def parse(text: str, name: str) -> list[Document]:
     """The documents in `text` that are not empty."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH * 2
+    yaml = _Loader(typ="safe", pure=True)
+    yaml.Composer = _Composer
     try:
         documents = [Document(name, node, yaml) for node in yaml.compose_all(text)]
     except YAMLError as error:
@@ -112,8 +141,10 @@ def parse(text: str, name: str) -> list[Document]:
         hint = "Indent with spaces, and put quotes around text that has any of : { } [ ] # in it."
         hint = "It has no-break spaces: replace them with plain ones." if "\xa0" in text else hint
         raise Located(f"{name}:{line}: not valid YAML: {problem}.", hint) from None
+    except (ValueError, OverflowError, AssertionError):
+        raise Located(f"{name}: not valid YAML.", "Check its %YAML line, and its \\U escapes.") from None
     except RecursionError:
-        raise Located(f"{name}:1: the document has more than {MAX_DEPTH} levels.", "Flatten it.") from None
+        raise Located(f"{name}:1: {_TOO_MUCH}", "Flatten it, or split it.") from None
     return [document for document in documents if document.data is not None]
 
 
@@ -134,7 +165,7 @@ def front_matter(text: str, name: str) -> tuple[Document | None, str]:
 
 def parse_value(text: str) -> Any:
     """A value typed on the command line. Numbers, true, false, null and [lists] are read as in a file."""
-    if not text.strip() or re.search(r"^\s*(\{|0\d)|#", text):
+    if not text.strip() or re.search(r"^\s*\{|#", text):
         return text  # JSON for an engine's flag, and what YAML would drop part of
     try:
         value = parse(f"- {text}", "value")[0].data[0]

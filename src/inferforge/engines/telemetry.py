@@ -14,6 +14,7 @@ from inferforge.load.endpoint import Endpoint, Unreachable, call
 from inferforge.points.schema import Point
 
 TIMEOUT = 2
+MAX_SAMPLES, MAX_LINE = 100_000, 16 << 10  # of the series that are read
 # A server has thousands of series, and parsing only these keeps a reading cheap.
 NAMES = (
     r"(?:sglang|vllm|llamacpp):(?:max_total_num_tokens|cache_config_info|(?:prompt_tokens(?:_cached)?|cached_tokens"
@@ -99,6 +100,8 @@ def parse(page: bytes, names: str) -> list[Sample] | None:
     from prometheus_client.parser import text_string_to_metric_families
 
     lines = re.findall(rf"^(?:{names})[ {{].*".encode(), page, re.MULTILINE)
+    if len(lines) > MAX_SAMPLES or any(len(line) > MAX_LINE for line in lines):
+        return None
     try:
         families = text_string_to_metric_families(b"\n".join(lines).decode())
         return [Sample(each.name, each.labels, float(each.value)) for family in families for each in family.samples]

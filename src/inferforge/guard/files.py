@@ -35,7 +35,7 @@ def check(call: Call, policy: Policy) -> Iterator[Decision]:
         return
     named = [] if call.name in _ONLY_TEXT else [re.sub(r"^(-[\w-]+=|\w+=)?@?", "", word) for word in call.words]
     if call.name in ("grep", "egrep", "rg", "sed", "awk") and (plain := plain_words(call.args, "-A -B -C -m -g -t")):
-        named = [word for word in named if word != plain[0] or option(call.args, "-e", "-f")]  # its pattern
+        named = named if option(call.args, "-e", "-f") else [word for word in named if word != plain[0]]  # its pattern
     for path in _paths(call, [*named, *call.reads]):
         place = policy.place(path)
         rule = "G5" if re.fullmatch(r"/proc/(?!self/)[^/]+/environ", path) else place.access == "hide" and place.rule

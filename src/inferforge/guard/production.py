@@ -51,14 +51,14 @@ def check(call: Call, policy: Policy) -> Iterator[Decision]:
     elif name in policy.releases:
         yield deny("G4", f"{name} changes production.", _HINT)
     elif not looks and (name not in _ONLY_WORDS or args[:1] in (["bench"], ["profile"])):
-        reached = args[-1:] if name in ("scp", "rsync") else args
-        if found := next((word for word in reached if _is_address(word, args) and is_production(word, policy)), None):
+        reached, host = args[-1:] if name in ("scp", "rsync") else args, option(args, "--host", "-h", "-H")
+        if found := next((word for word in reached if _is_address(word, host) and is_production(word, policy)), None):
             yield deny("G4", f"{found} is production, and `{name}` may change or load it.", _HINT)
 
 
-def _is_address(word: str, args: list[str]) -> bool:
+def _is_address(word: str, host: str | None) -> bool:
     """A file such as prod-trace.json may match the pattern prod-*, and is no host."""
-    return ":" in word or word.rpartition("=")[2] == option(args, "--host", "-h", "-H")
+    return ":" in word or word.rpartition("=")[2] == host
 
 
 def _cluster(call: Call, policy: Policy, *, there: bool) -> Iterator[Decision]:

@@ -7,18 +7,22 @@ token after the first, and `itl` the gap between two chunks. AIPerf and guidellm
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from inferforge.config.text import decode
 from inferforge.errors import BadInput
+from inferforge.points.dimensions import plain
 from inferforge.points.metrics import SERVING, STATISTICS, THROUGHPUTS
 from inferforge.points.units import SECONDS, scale
 
 Data = dict[str, Any]
+T = TypeVar("T")
 TRAFFIC = "scenario.traffic."
 DATASET, ARRIVALS = f"{TRAFFIC}dataset", f"{TRAFFIC}arrivals"
 KNOWN = "Give a file as SGLang, vllm bench serve, AIPerf or guidellm wrote it, or a CSV with a column like input_len."
+MAX_RUNS = 10_000  # in one file
 _MS = {unit: 1000 * size for unit, size in SECONDS.items()} | {"sec": 1000.0}
 
 
@@ -41,11 +45,11 @@ def read(data: bytes, name: str) -> tuple[list[Run], Any]:
 
     text = decode(data, name)
     if text.lstrip().startswith(("{", "[")):
-        documents = list(_documents(text, name))
+        documents = _few(_documents(text, name), name)
     elif re.match(r'\s*"?Metric"?,"?(avg|Value)\b', text):
         documents = [(name, _aiperf_csv(text, name))]
     else:
-        runs = [_tidy(run) for run in read_table(data, name)]
+        runs = _few(map(_tidy, read_table(data, name)), name)
         return runs, [run.axes | run.metrics for run in runs]
     runs = []
     for place, document in documents:
@@ -54,10 +58,16 @@ def read(data: bytes, name: str) -> tuple[list[Run], Any]:
             raise BadInput(f"{place}: these are no results that import knows.", KNOWN)
         try:
             runs += map(_tidy, reader(document))
-        except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else "a field has another form than expected"
             raise BadInput(f"{place}: {cause}.", "Give the file as the tool wrote it, or a CSV table.") from None
     return runs, _numbers([document for _, document in documents])
+
+
+def _few(runs: Iterable[T], name: str) -> list[T]:
+    if len(found := list(islice(runs, MAX_RUNS + 1))) > MAX_RUNS:
+        raise BadInput(f"{name} has more than {MAX_RUNS:,} runs.", "Split it.")
+    return found
 
 
 def _documents(text: str, name: str) -> Iterator[tuple[str, Data]]:
@@ -82,7 +92,11 @@ def _numbers(value: Any, depth: int = 16) -> Any:
     from inferforge.guard.secrets import is_secret_name
 
     if isinstance(value, dict) and depth:
-        inner = {key: _numbers(each, depth - 1) for key, each in value.items() if not is_secret_name(key)}
+        inner = {
+            key: _numbers(each, depth - 1)
+            for key, each in value.items()
+            if key.isprintable() and not is_secret_name(key)
+        }
         return {key: each for key, each in inner.items() if each is not None} or None
     if isinstance(value, list) and depth:
         return [kept for each in value if (kept := _numbers(each, depth - 1)) is not None] or None
@@ -97,6 +111,7 @@ def _tidy(run: Run) -> Run:
         if _is_number(value) and (value > 0 or (value == 0 and SERVING[name].unit == "share"))
     }
     axes = {axis: v for axis, v in run.axes.items() if v and (_is_number(v) or axis == "resolution")}
+    plain(run)  # raises for text that cannot be stored
     dimensions = {name: value for name, value in run.dimensions.items() if value is not None}
     return run._replace(axes=axes, metrics=metrics, dimensions=dimensions, version=str(run.version or "") or None)
 

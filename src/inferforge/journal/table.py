@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
 from inferforge.config.datasets import read_rows
 from inferforge.config.yamlfile import parse_value
 from inferforge.errors import BadInput, suggest
-from inferforge.journal.formats import KNOWN, Run
+from inferforge.journal.formats import KNOWN, MAX_RUNS, Run
 from inferforge.points.metrics import LATENCIES, SERVING
 from inferforge.points.traffic import AXES
 from inferforge.points.units import NUMBER, scale
@@ -21,22 +22,31 @@ _SPELLINGS = {name.replace(".", "_"): name for name in (*AXES, *SERVING, "name")
     for name in LATENCIES
     for spelling, statistic in ((name, "mean"), (f"{name}_median", "p50"))
 }
+_TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
+_DECIMAL_COMMA, _POINTED = re.compile(r"[\d.\s]++,(\d{1,2}|\d{4,})"), re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _UNITS = {"tok/s": ("tokens/s", "tokens/sec"), "req/s": ("requests/s", "requests/sec")}
 
 
 def read_table(data: bytes, name: str) -> Iterator[Run]:
     axes = tuple(axis.replace("_", gap) for axis in AXES for gap in "_ -")
-    header = tuple(filter(None, read_rows(data, name, [axes])[0][1]))
+    header = tuple(filter(None, next(read_rows(data, name, [axes]))[1]))
     if not {*axes} & {*header}:
         raise BadInput(f"{name}: these are no results that import knows.", KNOWN)
     place, seen = name, set()
-    rows = read_rows(data, name, [header])  # this refuses a column that is there twice
+    rows = list(islice(read_rows(data, name, [header]), MAX_RUNS + 1))  # this refuses a column that is there twice
     try:
         columns = {title: _column(title) for title in header if title not in _IGNORED}
         if len({column for column, _ in columns.values()}) < len(columns):
             raise BadInput("two columns mean the same.", "Give each result rows of its own, with a column `name`.")
+        figures = [title for title, (column, _) in columns.items() if column in SERVING]
+        has_commas = any(_DECIMAL_COMMA.fullmatch(row[title] or "") for _, row in rows for title in figures)
         for place, row in rows:  # noqa: B007
             texts = {column: (row[title] or "").strip() for title, (column, _) in columns.items()}
+            if texts.get("name", "").lower() in _TOTALS:
+                raise BadInput("the row is a total, and no result.", "Remove it.")
+            for column, text in texts.items():  # 4.000 is four thousand where a comma marks the decimals
+                if _POINTED.fullmatch(text) and (column.endswith("_len") or (has_commas and column in SERVING)):
+                    raise BadInput(f'{column} is "{text}", which can be read in two ways.', "Write thousands plainly.")
             sizes = dict(columns.values())
             metrics = {each: _figure(each, text, sizes[each]) for each, text in texts.items() if each in SERVING}
             cell = {each: axis_value(each, text) for each, text in texts.items() if each in AXES and text}
@@ -55,8 +65,8 @@ def _column(title: str) -> tuple[str, float]:
     """What a column holds, and how much of our unit its own is."""
     if title.startswith(_LAYERS):
         group, env, key = title.partition(".env.")
-        return group + env + key.upper(), 1.0
-    found = re.fullmatch(r"(.*?)(?:\s*[(\[](.*)[)\]]|[ _](us|ms|s|%))?", normalize("NFKC", title), re.DOTALL)
+        return group.replace(" ", "-") + env + key.upper(), 1.0
+    found = re.fullmatch(r"(.*?)(?:\s*[(\[](.*)[)\]]|[ _](us|ms|s|%))?", normalize("NFKC", title[:200]), re.DOTALL)
     assert found
     spelt, unit = re.sub(r"[\s.-]+", "_", found[1]), (found[2] or found[3] or "").strip()
     if spelt not in _SPELLINGS:
@@ -70,7 +80,7 @@ def _column(title: str) -> tuple[str, float]:
 
 
 def _number(column: str, text: str) -> float:
-    plain = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", normalize("NFKC", text))
+    plain = re.sub(r"(?<=\d)[\s'](?=\d{3})", "", normalize("NFKC", text[:100]))
     if re.fullmatch(r"[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})", plain):
         plain = plain.replace(",", "")
     elif re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):

@@ -21,6 +21,7 @@ from inferforge.launch.node import Door, Unreached
 from inferforge.launch.wire import Call, Calls, Outcome, Said
 from inferforge.progress import Labelled, Progress
 
+MAX_GREETING = 256 << 10
 SILENCE = 120  # seconds without a byte, after which a connection counts as cut; ssh itself notices sooner
 LOST_AFTER = 300.0
 _NO_PYTHON = 97
@@ -45,6 +46,7 @@ class _Connection:
         assert self._process.stdin and self._process.stdout
         self._in, self._out = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(self._in, False)
+        self._greeted = 0  # bytes that came before the first frame
 
     def read(self, size: int) -> bytes:
         data = bytearray()
@@ -55,7 +57,13 @@ class _Connection:
         return bytes(data)
 
     def line(self) -> str:
-        return b"".join(iter(lambda: self.read(1), b"\n")).decode(errors="replace")
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            line += self.read(1)
+            self._greeted += 1
+            if self._greeted > MAX_GREETING:
+                raise ForgeError(f"the Node's login prints more than {MAX_GREETING >> 10} kB.", "Make it quiet.")
+        return line[:-1].decode(errors="replace")
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)

@@ -54,7 +54,11 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes | msgspec.Raw, kind: Any) -> Any:
-    return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, text: Path(text))
+    try:
+        return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, text: Path(text))
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        hint = "On a Node, nothing that the login or `setup` starts may print to standard output."
+        raise ForgeError(f"a message from another process is damaged: {error}.", hint) from None
 
 
 def frame(data: bytes) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 
 from inferforge.errors import BadInput
 
+MAX_BYTES = 128 << 20
 _FILE = "tokenizer.json"
 
 
@@ -14,6 +15,8 @@ class Tokenizer:
     def __init__(self, file: Path) -> None:
         import tokenizers
 
+        if file.stat().st_size > MAX_BYTES:
+            raise BadInput(f"{file} is larger than {MAX_BYTES >> 20} MB.", "Check the path.", at=("tokenizer",))
         try:
             loaded: Any = tokenizers.Tokenizer.from_file(str(file))
             if hasattr(loaded, "compile"):  # from tokenizers 1.0 on

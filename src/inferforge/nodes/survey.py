@@ -10,6 +10,7 @@ from inferforge.errors import ForgeError
 from inferforge.launch.node import Door
 from inferforge.nodes.readings import Answer, Unread, brief
 
+MAX_BYTES = 16 << 20
 # A GPU tool can stick in the driver, where no signal ends it. So the tools write to sed and not to the connection,
 # only the shell that `sleep` wakes is waited for, and a tool that was left behind is noted, to be the only one.
 _SCRIPT = r"""
@@ -46,7 +47,7 @@ survey() {
   say end
 }
 notes=${TMPDIR:-/tmp}/iforge-probe-$(id -u); export LC_ALL=C; PATH=$PATH:/opt/rocm/bin:/usr/lib/wsl/lib
-survey </dev/null 2>&1 | sed "/^$mark end/q"
+survey </dev/null 2>&1 | sed "/^$mark end/q" | head -c "$most"
 """
 
 
@@ -63,7 +64,7 @@ def ask(key: str, words: tuple[str, ...]) -> str:
 def survey(door: Door, commands: str, timeout: float) -> Survey:
     """Run `commands`, which are shell made with `ask`. Raises Unread if the machine does not get through them."""
     mark, limit = os.urandom(8).hex(), max(1, int(timeout * 2 / 3))
-    script = f"mark={mark} limit={limit}\ncommands() {{\n{commands}\n}}{_SCRIPT}"
+    script = f"mark={mark} limit={limit} most={MAX_BYTES}\ncommands() {{\n{commands}\n}}{_SCRIPT}"
     shell = Door(door.node).shell('eval "$(cat)"')
     began = time.time()
     try:
@@ -71,6 +72,8 @@ def survey(door: Door, commands: str, timeout: float) -> Survey:
     except (ForgeError, OSError) as error:
         raise Unread(brief(error.message if isinstance(error, ForgeError) else str(error))) from None
     ended, text = time.time(), done.stdout.decode(errors="replace")
+    if len(done.stdout) >= MAX_BYTES:
+        raise Unread(f"its tools print more than {MAX_BYTES >> 20} MB")
     if f"\n{mark} end" not in text:
         said = brief(done.stderr.decode(errors="replace")[-200:]) or f"exit code {done.returncode}"
         raise Unread(f"the probe did not run{', or `setup` failed' if door.node.setup else ''}: {said}")

@@ -4,7 +4,7 @@ import re
 
 from inferforge.errors import BadInput, KeyPath, suggest
 
-NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?"
+NUMBER = r"(?:\d{1,40}+(?!\d)(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,2})?"
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
 

@@ -18,9 +18,12 @@ def placeholders(command: str) -> set[str]:
 
 def fill(command: str, values: Mapping[str, str | None]) -> str:
     """Other braces within quotes are left, as awk's or jq's. A value of None is one that is not known."""
+    unquoted = 0  # the last place that is known to be outside quotes
 
     def value(found: re.Match[str]) -> str:
-        is_quoted = not _is_whole(command[: found.start()])
+        nonlocal unquoted
+        is_quoted = not _is_whole(command[unquoted : found.start()])
+        unquoted = unquoted if is_quoted else found.start()
         if found[1] not in values:
             if is_quoted:
                 return found[0]

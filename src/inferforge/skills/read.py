@@ -189,7 +189,7 @@ def _text(head: dict[str, Any], key: str, limit: int) -> str:
     value = head.get(key)
     if not isinstance(value, str) or not 0 < len(value.strip()) <= limit:
         raise BadInput(f"{key} must be text of 1 to {limit:,} characters.", f'Write it like {key}: "…"', at=(key,))
-    return value.strip().encode(errors="replace").decode()  # YAML can spell half of a character
+    return value.strip()
 
 
 def _choice(metadata: dict[str, Any], key: str, choices: tuple[str, ...], usual: str) -> str:

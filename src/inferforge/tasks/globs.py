@@ -4,10 +4,18 @@ import re
 from collections.abc import Callable, Iterable
 
 _PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_PART = re.compile(r"\*\*/([^*]+/)(?=\*\*)|\*\*/?|\*([^*/]+)(?=\*(?!\*))|.", re.DOTALL)
 
 
 def tidy(glob: str) -> str:
-    return re.sub(r"^(\./)+|/+$", "", glob.strip())
+    return re.sub(r"^(\./)+", "", glob.strip()).rstrip("/")
+
+
+def _pattern(part: re.Match[str]) -> str:
+    """What stands between two like wildcards is taken where it first fits, or each would multiply the time."""
+    if between := part[1] or part[2]:
+        return f"(?>{'(?:[^/]*/)*?' if part[1] else '[^/]*?'}{_PART.sub(_pattern, between)})"
+    return _PARTS.get(part[0]) or re.escape(part[0])
 
 
 def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
@@ -15,7 +23,7 @@ def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
 
     def translate(glob: str) -> str:
         glob = re.sub(r"(\*\*/)+", "**/", re.sub(r"\*{3,}", "**", tidy(glob)))
-        return re.sub(r"\*\*/|\*\*|.", lambda part: _PARTS.get(part[0]) or re.escape(part[0]), glob, flags=re.DOTALL)
+        return _PART.sub(_pattern, glob)
 
     # A last `*` names what is in one folder, and not what is in the folders below it.
     patterns = [translate(glob) + ("" if glob.endswith("*") else "(?:/.*)?") for glob in globs]

@@ -77,8 +77,11 @@ def sightings(data: bytes, name: str, *, is_whole: bool = True) -> list[Sighting
     for kind, phrases in (_ERRORS | _STRAINS).items():
         hits: dict[int, str] = {}
         for phrase in phrases:
+            raised, searched = None, False
             for start, words in _lines(data, phrase):
-                if kind == "crash" and (raised := _RAISED.search(data, start, start + _NEAR)):
+                if kind == "crash" and (not searched or (raised and raised.start() < start)):
+                    raised, searched = _RAISED.search(data, start), True  # once for all the lines before it
+                if raised and raised.end() <= start + _NEAR:
                     if raised.start() in taken:  # its cause has a kind of its own
                         continue
                     words += f" ({raised[1].decode()})"

@@ -2,19 +2,23 @@
 
 import gzip
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 
 import msgspec
 
+from inferforge.config.text import open_bytes
 from inferforge.errors import BadInput
 
 CHUNK = 1 << 18  # small enough that a slice and its events stay in the CPU's cache
 MAX_PIECE = 16 << 20  # one event, or all that comes before the first
+MAX_BYTES, MAX_RATIO = 8 << 30, 100  # unpacked, and to its packed size
 _OPENING = re.compile(rb'"traceEvents"\s*:\s*\[')
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|["{}\[\]]', re.DOTALL)
 _LAST_JOINT = re.compile(rb".*\}(?=\s*,\s*\{)", re.DOTALL)
@@ -45,10 +49,10 @@ _DECODER = msgspec.json.Decoder(list[Event])
 
 def read_events(path: Path, chunk: int = CHUNK) -> Iterator[list[Event]]:
     """In the file's order, which is not that of time."""
+    raw = open_bytes(path)
     try:
-        with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            read = partial(file.read, chunk)
+        with raw:
+            read = partial(next, _chunks(raw, chunk), b"")
             yield from _slices(read, *_skip_header(read))
             while read():  # gzip's checksum is at the end
                 pass
@@ -58,6 +62,17 @@ def read_events(path: Path, chunk: int = CHUNK) -> Iterator[list[Event]]:
         raise BadInput(f"{path} is damaged: {error}.", "Copy it again, or capture another.") from None
     except BadInput as error:
         raise BadInput(f"{path} {error.message}", _WHAT_IS_READ) from None
+
+
+def _chunks(raw: BufferedReader, chunk: int) -> Iterator[bytes]:
+    file, size = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, 0
+    on_disk = os.fstat(raw.fileno()).st_size
+    while data := file.read(chunk):
+        if max(size := size + len(data), on_disk) > MAX_BYTES:
+            raise BadInput(f"is larger than {MAX_BYTES >> 30} GiB.")
+        if on_disk and size > MAX_PIECE + MAX_RATIO * raw.tell():
+            raise BadInput(f"unpacks to more than {MAX_RATIO} times its size, which no trace does.")
+        yield data
 
 
 def _skip_header(read: Callable[[], bytes]) -> tuple[bytes, bool]:

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -19,6 +20,7 @@ from inferforge.tools.weights_shelf import File, Listing, Stock, show_size
 
 TRIES = 4  # for each file; the hub's client also goes on by itself after a cut
 PAUSE = 1.0
+MAX_FILES = 100_000
 
 
 class Login(msgspec.Struct, frozen=True):
@@ -54,7 +56,10 @@ def list_files(model: str, revision: str | None, given: Login) -> Listing:
         api = HfApi(token=token)
         commit = api.model_info(model, revision=ref, timeout=30).sha or ""
         tree = api.list_repo_tree(model, revision=commit, recursive=True)
-        found = [each for each in tree if isinstance(each, RepoFile)]
+        listed = list(islice(tree, MAX_FILES + 1))
+    if len(listed) > MAX_FILES:
+        raise ForgeError(f"the hub lists more than {MAX_FILES:,} files for {model}.", "Check that it is a model.")
+    found = [each for each in listed if isinstance(each, RepoFile)]
     files = [File(each.path, each.size, each.lfs.sha256 if each.lfs else each.blob_id) for each in found]
     # All of these become paths.
     hashes, names = [commit, *(file.digest for file in files)], [ref, *(file.path for file in files)]

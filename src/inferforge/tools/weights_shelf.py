@@ -9,9 +9,10 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from io import BufferedWriter
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
@@ -123,11 +124,24 @@ def take_stock(shelf: Path, listing: Listing, progress: Progress) -> Stock:
     return stock
 
 
+class _Part(BufferedWriter):
+    """A source that never ends must not fill the disk."""
+
+    file: File
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() + len(data) > self.file.size:
+            self.truncate(0)
+            raise Corrupt(f"{self.file.path} is longer than the {self.file.size:,} bytes that were listed.")
+        return super().write(data)
+
+
 @contextmanager
 def filling(shelf: Path, file: File) -> Iterator[BinaryIO | None]:
     """The file's part, at its end and ours alone; None if it is whole. If it is full on exit, it is checked."""
     path, blob = _part_of(shelf, file), blob_of(shelf, file)
-    with path.open("ab") as part:
+    with _Part(path.open("ab", buffering=0)) as part:
+        part.file = file
         fcntl.flock(part, fcntl.LOCK_EX)
         if blob.exists():  # and what we hold may be that very blob
             path.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """What stops a Verification before anything is built or launched."""
 
+from inferforge.config.datasets import MAX_BYTES
 from inferforge.engines.preview import check_deployable, launched
 from inferforge.engines.shortcuts import faked
 from inferforge.points.dimensions import Changes, apply_changes, show_changes
@@ -26,7 +27,7 @@ def check_scope(
         is_own = matcher((spec.files or ()) if isinstance(spec, Command) and not spec.repo else ())
         for path in (setting.root / path for path in contract.files if is_own(path)):
             frozen = contract.files[str(path.relative_to(setting.root))]
-            if not path.is_file() or digest(path.read_bytes()) != frozen:
+            if not path.is_file() or path.stat().st_size > MAX_BYTES or digest(path.read_bytes()) != frozen:
                 hint = f"Restore it from journal/blobs/{frozen[:2]}/{frozen}.gz, or supersede the Task."
                 raise Stop("invalid", f"{path}, a file of the check {name}, has changed. {hint}", by="baseline")
 

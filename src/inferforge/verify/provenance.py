@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from inferforge.config.text import MEGABYTE, read_bytes
 from inferforge.tasks.verdict import Ran
 from inferforge.workspace.builds import is_input
 from inferforge.workspace.staging import Staged
@@ -27,7 +28,7 @@ def watching(staged: Staged, env: dict[str, str], log: Path) -> dict[str, str]:
 
 
 def read(log: Path, others: Iterable[Path] = ()) -> Loaded:
-    entries = os.fsdecode(log.read_bytes()).split("\0")[:-1] if log.exists() else []
+    entries = os.fsdecode(read_bytes(log, 128 * MEGABYTE)).split("\0")[:-1] if log.exists() else []
     return dict.fromkeys(others, "") | {Path(path): module for module, _, path in (e.partition(" ") for e in entries)}
 
 

@@ -8,7 +8,7 @@ from inferforge.ops.caller import Caller
 from inferforge.tasks.verdict import Verdict
 
 MAX_LINES, MAX_CHARACTERS, MAX_FILES = 10_000, 2_000_000, 500  # that are shown
-_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_HUNK = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+(\d{1,12})")
 _KINDS = {"+": "added", "-": "removed", " ": "kept"}
 
 
@@ -42,7 +42,7 @@ def parse(lines: list[str]) -> list[File]:
             sides, old, new = line.removeprefix("diff --git "), None, None
             before, after = sides[2 : len(sides) // 2], sides[len(sides) // 2 + 3 :]
             files.append(File(after if before == after else sides, []))
-        elif hunk := _HUNK.match(line):
+        elif files and (hunk := _HUNK.match(line)):
             old, new = int(hunk[1]), int(hunk[2])
             files[-1].lines.append(Line("note", None, None, line))
         elif old is not None and new is not None and (kind := _KINDS.get(line[:1])):

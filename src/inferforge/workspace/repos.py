@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from inferforge.config.text import read_text
 from inferforge.errors import BadInput, ForgeError, Offline, suggest
 from inferforge.git import GitError, git
 from inferforge.guard.secrets import redact
@@ -39,6 +40,7 @@ class Repos:
     def all(self) -> dict[str, Repo]:
         if not (self.root / ".gitmodules").exists():
             return {}
+        read_text(self.root / ".gitmodules")  # git takes a file of any size, and calls UTF-16 a bad line
         fields: dict[str, dict[str, str]] = {}
         for item in filter(None, git(self.root, "config", "-z", "--list", "--file=.gitmodules").split("\0")):
             key, _, value = item.partition("\n")

@@ -4,20 +4,23 @@ import json
 from pathlib import Path
 from typing import Any
 
+from inferforge.config.text import MEGABYTE, read_bytes
 from inferforge.errors import ForgeError, suggest
 from inferforge.records.blobs import fingerprint
 from inferforge.tasks.contract import LmEval
 from inferforge.verify.sample import Sample
+
+MAX_BYTES = 512 * MEGABYTE  # of one log
 
 
 def read_samples(folder: Path, spec: LmEval) -> Sample:
     """In the order of task and document. An agent may read the errors, so they quote no document."""
     sample, documents, scores, used = Sample(), [], [], set()
     try:
-        results = [json.loads(path.read_bytes()) for path in folder.rglob("results_*.json")]
+        results = [json.loads(read_bytes(path, MAX_BYTES)) for path in folder.rglob("results_*.json")]
         for path in sorted(folder.rglob("samples_*.jsonl")):
             task = path.stem.removeprefix("samples_").rpartition("_")[0]
-            rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+            rows = [json.loads(line) for line in read_bytes(path, MAX_BYTES).splitlines()]
             if not rows:
                 continue
             chosen = _pick(task, "filter", spec.filter, list(dict.fromkeys(row["filter"] for row in rows)))
@@ -32,7 +35,7 @@ def read_samples(folder: Path, spec: LmEval) -> Sample:
                 documents.append((task, row["doc_id"], row["doc_hash"]))
                 sample.texts.append((_question(task, row), _text(row["resps"])))
                 sample.expected.append(str(row["target"]))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         hint = 'Upgrade it: pip install --upgrade "lm_eval[api]"'
         raise ForgeError(f"lm-eval's sample log is not as expected ({type(error).__name__}).", hint) from None
     if not scores:
