@@ -238,7 +238,8 @@ def test_drafts_name_no_file_that_their_agent_cannot_read(guarded, tmp_path):
             *({"verification": {"env": check}} for check in checks),
         ):
             assert re.match(
-                r"tasks\.yaml:1: .* is outside the workspace, hidden", refusal(guarded, agent, draft("a", **keys))
+                r"tasks\.yaml:1: .* (is outside the workspace, hidden|has a NUL)",
+                refusal(guarded, agent, draft("a", **keys)),
             )
     for glob in ("**", "*.sh", "data/**", "points/*", f"./{outside}"):
         text = draft("a", verification={"unit": UNIT["unit"] | {"files": [glob]}})

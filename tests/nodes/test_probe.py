@@ -56,7 +56,7 @@ def program(folder, name, text):
 def only(folder, *tools):
     """A `setup` that leaves nothing on the PATH but the folder, with the probe's least needs and these."""
     folder.mkdir(exist_ok=True)
-    for tool in ("cat", "date", "id", "mkdir", "sed", "sleep", "tr", *tools):
+    for tool in ("cat", "date", "head", "id", "mkdir", "sed", "sleep", "tr", *tools):
         (folder / tool).symlink_to(shutil.which(tool))
     return f"PATH='{folder}'"
 

@@ -93,6 +93,11 @@ def test_a_decision_under_way_is_finished_and_answered_when_the_terminal_closes(
         assert (answer.result()[0], process.communicate()[1], process.returncode) == (200, "", 0)
 
 
+def test_headers_that_never_end_are_cut_off(desk, serve):
+    with socket.create_connection(("127.0.0.1", urlsplit(serve()).port)) as client, pytest.raises(ConnectionError):
+        client.sendall(b"GET / HTTP/1.1\r\n" + b"A: %b\r\n" % (b"b" * 1000) * 64_000)
+
+
 def test_it_says_why_it_cannot_start(forge):
     assert "iforge init" in forge("ui", code=2)
     forge.prepare("init")

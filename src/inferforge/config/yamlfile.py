@@ -32,12 +32,17 @@ class _Loader(YAML):
 class _Composer(Composer):
     """It stops at what is too large before all of it has been parsed, which is slow."""
 
+    values = levels = 0
+
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.nodes: int = self.nodes + 1 if parent else 0
-        if self.nodes > 2 * MAX_VALUES or (isinstance(index, int) and index > MAX_VALUES):  # keys are nodes too
+        self.values = self.values + (index is not None) if parent else 0  # a key has no index
+        if self.values > MAX_VALUES or self.levels > 2 * MAX_DEPTH:
             raise RecursionError
         self.warn_double_anchors = False  # YAML lets an anchor be used again
-        return super().compose_node(parent, index)
+        self.levels += 1
+        node = super().compose_node(parent, index)
+        self.levels -= 1
+        return node
 
 
 class Document:

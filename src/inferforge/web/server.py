@@ -111,7 +111,13 @@ def serve(person: Caller, port: int | None, announce: Callable[[str], object]) -
     access = Access()
     # With no proxy's headers trusted, the client is the socket's own; and a log of requests would have the token.
     config = uvicorn.Config(
-        app(person, access), log_level="error", proxy_headers=False, ws="none", timeout_graceful_shutdown=120
+        app(person, access),
+        log_level="error",
+        proxy_headers=False,
+        ws="none",
+        http="h11",  # httptools takes headers of any size
+        h11_max_incomplete_event_size=MAX_FORM,
+        timeout_graceful_shutdown=120,
     )
     server = _Server(config)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
