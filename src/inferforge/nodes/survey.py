@@ -39,7 +39,7 @@ give_up() {
 survey() {
   sleep "$limit" >/dev/null 2>&1 & timer=$!
   (
-    asked=; trap 'kill "$timer" 2>/dev/null' EXIT; trap give_up TERM
+    asked=; trap 'kill "$timer" 2>/dev/null' EXIT; trap give_up TERM; trap exit PIPE
     say clock "$(date +%s)"
     commands
   ) & worker=$!
