@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from inferforge.journal.books import Noted, notes
+from inferforge.launch import ssh
 from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 from inferforge.ops.integrity import BOOKS, Inspection
@@ -207,3 +208,10 @@ def test_setting_the_clock_spends_no_budget_and_keeps_no_old_runs(tmp_path, monk
     made = Run(check="a", arm="baseline", seed=1, at=at, seconds=1, sample=Sample())
     Ledger(tmp_path / "ledger", "it").add(Finished(made, is_half=False))
     assert not Ledger(tmp_path / "ledger", "it").finished
+
+
+@pytest.mark.parametrize("name", ["50%", "家 目录" * 9])
+def test_a_node_is_reached_whatever_the_folder_of_sshs_sockets_is_called(hosts, monkeypatch, name):
+    (folder := hosts.folder / name).mkdir()
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder))
+    subprocess.run([*ssh.host_door(hosts("gpu1").node()).ssh, "true"], check=True)

@@ -25,6 +25,7 @@ _OPTIONS = (
     "RemoteCommand=none",
     "RequestTTY=no",
 )
+_LONGEST = 45  # bytes, of a folder in which ssh's socket still fits. Past that, each command connects by itself
 
 
 def has_runtime_folder() -> bool:
@@ -32,7 +33,7 @@ def has_runtime_folder() -> bool:
 
 
 def control_folder() -> Path:
-    """It holds open connections, so it is a key. Its path is short, as a socket's must be."""
+    """It holds open connections, so it is a key."""
     top = Path(os.environ["XDG_RUNTIME_DIR"]) if has_runtime_folder() else Path.home() / ".ssh"
     for folder in (top, top / "iforge-ssh"):
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -45,7 +46,9 @@ def host_door(node: Node) -> Door:
     """To the host itself, outside any container. For a scheduler, to where its commands are run."""
     if not node.host:
         return Door(node)
-    options = (*_OPTIONS, f'ControlPath="{control_folder()}/%C"')
+    folder = str(control_folder())
+    path = f'"{folder.replace("%", "%%")}/%C"' if len(os.fsencode(folder)) <= _LONGEST else "none"
+    options = (*_OPTIONS, f"ControlPath={path}")
     return Door(node, ("ssh", *(f"-o{option}" for option in options), "--", node.host))
 
 

@@ -68,8 +68,8 @@ class Inspection:
         self._commits = defaultdict[str, dict[str, str]](dict)  # likewise, by repo
         self._skills, self._rows, self._base = set[str](), list[Row](), ""
         self._notes()
-        self._history()
         self._logs()
+        self._history()
         self._evidence()
         self._registry()
         self._indexes()
@@ -101,11 +101,12 @@ class Inspection:
             return
         with suppress(GitError):  # a clone that has never synced has nothing in common with the team
             self._base = self._journal.git("merge-base", "HEAD", THEIRS if self.is_team else "HEAD")
+        named = set(self._broken)
         with self._noting():
             for path, line in (self._journal.altered(self._base) if self._base else {}).items():
                 place = path.rpartition("/")[0] if is_log(path) else path
                 what = "it differs from what was committed" if (self._journal.folder / path).exists() else "it is gone"
-                self.faults.append(f"{self._journal.folder / path}:{line}: {what}. {log.REPAIR}")
+                self.faults += [f"{self._journal.folder / path}:{line}: {what}. {log.REPAIR}"] * (place not in named)
                 self._broken[place] = None
 
     def _is_sound(self, repository: Repository | Vault, hint: str) -> bool:
@@ -120,15 +121,13 @@ class Inspection:
         top, ids = self._journal.folder, self._journal.ids()
         self.tasks = len(ids)
         for task_id in (*ids, *self._journal.ids(REPLAY)):
-            if (place := str(self._journal.logs(task_id).relative_to(top))) not in self._broken:
-                with self._noting(f"Task {task_id}", place):
-                    self._task(task_id)
+            with self._noting(f"Task {task_id}", str(self._journal.logs(task_id)).removeprefix(f"{top}/")):
+                self._task(task_id)
         for folder, kinds in ((folder, kinds) for name, kinds in BOOKS.items() for folder in top.glob(f"{name}/")):
-            if (place := str(folder.relative_to(top))) not in self._broken:
-                with self._noting(place=place):
-                    for record in self._store.read(folder, kinds):
-                        self._blobs |= dict.fromkeys(() if self.is_team else _blobs_of(record.event), place)
-                        self._skills |= {record.event.version} if isinstance(record.event, Adopted) else set()
+            with self._noting(place=(place := str(folder.relative_to(top)))):
+                for record in self._store.read(folder, kinds):
+                    self._blobs |= dict.fromkeys(() if self.is_team else _blobs_of(record.event), place)
+                    self._skills |= {record.event.version} if isinstance(record.event, Adopted) else set()
 
     def _task(self, task_id: str) -> None:
         store, about = self._store, f"Task {task_id}"

@@ -42,19 +42,22 @@ def tell_of_losses(store: Store, progress: Progress, since: datetime) -> list[di
     return own
 
 
+def _cause(error: ForgeError | OSError) -> str:
+    return error.message if isinstance(error, ForgeError) else f"{error.strerror}."
+
+
 def catch_up(workspace: Workspace, progress: Progress) -> None:
     began = datetime.now().astimezone()
     try:
         if (synced := exchange.keep_up(workspace, progress, GLANCE)) and synced.lost:
             workspace.store.sharing.has_written = False  # it has all been sent, and is told of only once
             tell_of_losses(workspace.store, progress, began)
-    except OSError as error:  # on a full or read-only disk, one can still look
-        progress.step(f"the team's news cannot be written here: {error.strerror}")
-    except ForgeError as error:
-        age = exchange.heard(workspace)
+    except (ForgeError, OSError) as error:  # on a full or read-only disk, one can still look
+        age, sharing = exchange.heard(workspace), workspace.store.sharing
         since = f"last heard from {show_age(age)} ago" if age < inf else "not yet heard from"
-        progress.step(f"the team was {since}: {error.message}")
-        workspace.store.sharing.told = error.message
+        if sharing.told != _cause(error):
+            sharing.told = _cause(error)
+            progress.step(f"the team was {since}: {sharing.told}")
 
 
 def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
@@ -62,8 +65,8 @@ def pass_on(workspace: Workspace, progress: Progress, began: datetime) -> None:
     store = workspace.store
     try:
         exchange.exchange(workspace, progress, patience=SENDING)
-    except ForgeError as error:
-        cause = "" if error.message == store.sharing.told else f": {error.message}"
+    except (ForgeError, OSError) as error:  # what it recorded stands, so the command has not failed
+        cause = "" if _cause(error) == store.sharing.told else f": {_cause(error)}"
         progress.step(f"kept here until the next sync, and a colleague's decision may come first{cause}")
     store.sharing.has_written = False
     for each in reversed(losses(store, since=began)):  # the first is the cause of the others

@@ -111,5 +111,5 @@ def _metrics(line: str) -> dict[str, float | None]:
 
 def _flat(value: object, name: str) -> list[tuple[str, float]]:
     if isinstance(value, dict):
-        return [pair for key, inner in value.items() for pair in _flat(inner, f"{name}.{key}" if name else key)]
+        return [pair for key, inner in value.items() for pair in _flat(inner, f"{name}{'.' * bool(name)}{key}"[:200])]
     return [(name, float(value))] if isinstance(value, int | float) else []
