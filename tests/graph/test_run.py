@@ -1,6 +1,6 @@
 import json
 import signal
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.coding import configure
@@ -285,3 +285,18 @@ def test_a_detached_run_keeps_to_its_workstream_and_is_stopped_by_name(graph):
     assert f"Task {needed} (A Task) starts" in servers.log_source(graph.person, "graph", None).output(9)
     assert graph.forge("stop", "graph") == "Stopped graph.\n"
     assert not graph.forge.processes() and not graph.task(other).started
+
+
+def test_a_run_sees_what_is_unfinished_with_what_that_needs_and_nothing_that_ended_long_ago(graph):
+    old, first = graph.new(), graph.new()
+    waiting = graph.new(first)
+    graph.run(old, first)
+    steer.abandon(graph.person, dropped := graph.new(), "It is not needed.")
+    other, store = graph.new(), graph.person.store
+    for _ in range(2):
+        replaced, other = other, define.supersede(graph.person, other, graph.forge.root / "task.yaml", "Anew.").id
+    in_play = store.query(lambda index: index.in_play(datetime.now(UTC).isoformat(), []))
+    assert {first, waiting, replaced, other} < {row.id for row in in_play} and len(in_play) == 5
+    assert not {old, dropped} & {row.id for row in in_play}
+    wish = Wish(ids=(store.load(replaced).supersedes,))
+    assert store.query(lambda index: wish.rows(index, in_play)).keys() == {*wish.ids, replaced, other}

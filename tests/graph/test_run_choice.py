@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferforge.delivery.schedule import Job, Limits, choose, needed
+from inferforge.delivery.schedule import Job, Limits, choose
 
 
 def job(number, slot="agents", gpus=0, usd=None):
@@ -83,9 +83,3 @@ def test_no_order_of_endings_breaks_a_limit_or_strands_a_task(kinds, limits, ran
             break
         spent += (busy.pop(random.randrange(len(busy))).usd or 0) * random.choice([0, 0.5, 1])
     assert set(choice.lacks.values()) <= {"money"} and (not ready or spent > 0.98 * limits.usd)
-
-
-def test_what_is_needed_goes_through_a_deep_chain_and_not_behind_a_verified_task():
-    chain = {str(number): [str(number + 1)] for number in range(5000)}
-    assert len(needed(["0"], chain, ())) == 5001
-    assert needed(["0"], chain, {"2"}) == {"0", "1", "2"}

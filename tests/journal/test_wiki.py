@@ -11,7 +11,7 @@ from support.forge import holding
 from support.results import PERSON, point
 
 from inferforge.git import AS_HARNESS, git
-from inferforge.journal import pages, wiki
+from inferforge.journal import pages, upkeep, wiki
 from inferforge.ops import journal_notes
 from inferforge.progress import Progress
 from inferforge.records.files import locked
@@ -118,25 +118,25 @@ def test_a_task_neither_waits_for_the_wiki_nor_fails_with_it(results, monkeypatc
     monkeypatch.setattr(pages, "index_pages", lambda _: 1 / 0)
     results.measured()
     with locked(store.lock("whole-wiki")):
-        wiki.commit(store, "One", progress)
+        upkeep.commit(store, "One", progress)
     assert not said and not git(store.journal.folder, "status", "--porcelain")
     results.measured()
-    wiki.commit(store, "Two", progress)
+    upkeep.commit(store, "Two", progress)
     assert "not updated" in said[0] and not git(store.journal.folder, "status", "--porcelain")
 
 
 def test_two_clones_merge_with_no_conflict_and_the_next_update_mends_the_pages(results, tmp_path):
     ours, waiting = results.store, results.new().id
     results.measured()
-    wiki.commit(ours, "First", Progress())
+    upkeep.commit(ours, "First", Progress())
     git(tmp_path, "clone", "--quiet", str(ours.journal.folder), "theirs")
     theirs = Store(tmp_path / "theirs", tmp_path / "scratch")
     theirs.append(waiting, PERSON, Moved("abandoned", "No time."))
     results.measured()
     for store in (ours, theirs):
-        wiki.commit(store, "Second", Progress())
+        upkeep.commit(store, "Second", Progress())
     git(ours.journal.folder, "pull", "--no-rebase", "--no-edit", str(theirs.journal.folder), "main", env=AS_HARNESS)
-    wiki.commit(ours, "Merged", Progress())
+    upkeep.commit(ours, "Merged", Progress())
     assert afresh(results).written == [] and pages.path_of(waiting) in walk(ours.journal.folder / "wiki")
 
 

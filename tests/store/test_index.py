@@ -1,6 +1,7 @@
 """The index, kept up one Task at a time, against one that is built at once."""
 
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from math import inf
@@ -38,7 +39,8 @@ def unaccepted(entries):
 
 
 def answers(index):
-    return index.unaccepted(), index.count_unaccepted(), index.satisfied(), index.blocked(), index.lives(40, inf, 9)
+    waiting = index.unaccepted(), index.count_unaccepted(), index.satisfied(), index.blocked()
+    return waiting, index.lives(40, inf, 9), index.counts()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -53,4 +55,23 @@ def test_after_any_changes_it_answers_as_a_rebuilt_one_does(seed):
             rebuilt.reset()
             rebuilt.refresh(IDS, entries.get)
             assert answers(kept) == answers(rebuilt)
+            assert kept.counts() == Counter(each[0].state for each in entries.values() if each)
             assert {*kept.unaccepted()} == {*unaccepted(list(filter(None, entries.values())))}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_follower_that_looks_now_and_then_misses_no_change_and_no_loss(seed):
+    random, entries, known, seen, partial = Random(seed), {}, {}, "", 0
+    with closing(sqlite3.connect(":memory:")) as db:
+        (index := Index(db)).reset()
+        for _ in range(100):
+            entries |= (changed := {name: entry(random, name) for name in random.sample(IDS, random.randint(1, 2))})
+            if random.random() < 0.1:
+                index.reset()
+                changed = IDS
+            index.refresh(changed, entries.get)
+            if random.random() < 0.5:
+                (stamps, are_all), seen = index.stamps(seen), index.stamp()
+                known, partial = stamps if are_all else known | stamps, partial + (not are_all)
+                assert known == index.stamps("")[0]
+    assert partial > 10

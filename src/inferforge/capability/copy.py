@@ -28,8 +28,8 @@ def _place(spare: str) -> tuple[Path, dict[str, str]]:
 def _in_use(workspace: Workspace) -> list[str]:
     """The bases of a team's Capability Tasks whose work may yet be taken up. Each clone makes commits of its own."""
     store, states = workspace.store, (*UNFINISHED, "verified", *ENDINGS)
-    rows = store.query(lambda index: index.rows(states)) if store.sharing.team else ()
-    bases = (store.load(row.id).contract.context.base for row in rows if row.type == "capability")
+    rows = store.query(lambda index: index.of_type("capability")) if store.sharing.team else ()
+    bases = (store.load(row.id).contract.context.base for row in rows if row.state in states)
     return sorted({base[SKILLS] for base in bases if SKILLS in base})
 
 

@@ -39,7 +39,7 @@ def prepared(workspace: Workspace, contract: Contract) -> Contract:
 
 def _scanned(workspace: Workspace, check: Decisions) -> tuple[Decisions, list[str]]:
     survey = Survey(workspace)
-    changed, count = survey.model_changes(survey.accepted), len(survey.finished(survey.accepted))
+    changed, count = survey.model_changes(survey.accepted), survey.finished(survey.accepted)[1]
     notes = [f"Every Skill needs a decision, since {'; '.join(changed)}."] * bool(changed)
     notes.append(f"Tasks in the Journal's delta: {count}{f', of which {MAX_DELTA} were read' * (count > MAX_DELTA)}.")
     notes += [f"Scan: {finding.line}" for finding in scan(workspace, survey.delta)]
@@ -61,8 +61,8 @@ def accept(workspace: Workspace, actor: Actor, task_id: str, deliver: Callable[[
     store = workspace.store
     with locked(store.lock("capability-accept")):
         adopted = {record.event.task for record in baseline.history(workspace)}
-        rows = store.query(lambda index: index.rows(("delivered",)))
-        left = [store.load(row.id) for row in rows if row.type == "capability" and row.id not in adopted]
+        rows = store.query(lambda index: index.of_type("capability"))
+        left = [store.load(row.id) for row in rows if row.state == "delivered" and row.id not in adopted]
         for task in (left := [task for task in left if task.contract.decides]):
             _adopt(workspace, actor, task, progress)
         if (task := store.load(task_id)).id not in [each.id for each in left]:

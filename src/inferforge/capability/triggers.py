@@ -3,12 +3,13 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from inferforge.errors import BadInput
 from inferforge.loop.executor import named
 from inferforge.points.units import seconds, show_duration
-from inferforge.store.index import Row
+from inferforge.store.index import Index, Row
 from inferforge.tasks.contract import Decisions
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace.root import Workspace
@@ -26,22 +27,20 @@ class Survey:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self.now, store = workspace, datetime.now(UTC), workspace.store
-        rows = [row for row in store.query(lambda index: index.rows()) if row.state != "damaged"]
-        self._rows = [row for row in rows if row.type != "capability"]
-        own = sorted((store.load(row.id) for row in rows if row.type == "capability"), key=lambda task: task.created)
+        rows = store.query(lambda index: index.of_type("capability"))
+        own = sorted((store.load(row.id) for row in rows), key=lambda task: task.created)
         self.open = [task for task in own if task.contract.decides and task.state in (*UNFINISHED, "verified")]
         self._made = _latest(own)
         self.accepted = _latest([task for task in own if task.state == "delivered"])
 
-    def finished(self, since: Decisions | None) -> list[Row]:
-        """Latest first."""
-        cut = since.scanned if since else ""
-        return [row for row in self._rows if row.state not in UNFINISHED and row.updated > cut]
+    def finished(self, since: Decisions | None) -> tuple[list[Row], int]:
+        """The latest, and how many there are."""
+        return self._workspace.store.query(lambda index: index.finished(since.scanned if since else "", MAX_DELTA))
 
     @cached_property
     def delta(self) -> list[Task]:
         """The Tasks that no accepted Capability Task has seen end, latest first."""
-        return [self._workspace.store.load(row.id) for row in self.finished(self.accepted)[:MAX_DELTA]]
+        return [self._workspace.store.load(row.id) for row in self.finished(self.accepted)[0]]
 
     @cached_property
     def _answers(self) -> list[tuple[str, str]]:
@@ -67,15 +66,19 @@ class Survey:
             if before.get(name, "" if since else now) != now
         ]
 
+    def _waited(self) -> float:
+        """Seconds since the last was made, or else since the first Task."""
+        if self._made:
+            return (self.now - datetime.fromisoformat(self._made.scanned)).total_seconds()
+        return self.now.timestamp() - (self._workspace.store.query(Index.began) or inf)
+
     def triggers(self) -> list[Trigger]:
         """They count from the last Capability Task that was made, so one that is given up is not made again at once."""
         settings, found = self._workspace.settings().capability, []
-        if (count := len(self.finished(self._made))) >= settings.after_tasks:
+        if (count := self.finished(self._made)[1]) >= settings.after_tasks:
             head = self._workspace.store.journal.head()[:10]
             found.append(Trigger("journal", f"{count} more Tasks have finished, as of the Journal's commit {head}"))
-        first = self._made.scanned if self._made else min((row.created for row in self._rows), default=None)
-        waited = (self.now - datetime.fromisoformat(first)).total_seconds() if first else 0
-        if settings.every and waited >= seconds(settings.every):
+        if settings.every and self._waited() >= seconds(settings.every):
             found.append(Trigger("schedule", f"one is due every {show_duration(seconds(settings.every))}"))
         if changed := self.model_changes(self._made):
             found.append(Trigger("model-change", "; ".join(changed)))

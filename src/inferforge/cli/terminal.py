@@ -5,6 +5,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import click
 import msgspec
@@ -30,9 +31,11 @@ def one_line(text: object, limit: int = 200) -> str:
 
 def style(text: str, kind: str = "") -> str:
     """`text` in the manner of `kind`: bold, dim, or the colour of a state or verdict (by default, itself)."""
-    kind = kind or text
-    if os.environ.get("NO_COLOR") or not text:
-        return text
+    return text if os.environ.get("NO_COLOR") or not text else _styled(text, kind or text)
+
+
+@lru_cache(256)
+def _styled(text: str, kind: str) -> str:
     return click.style(text, fg=_COLOUR_OF.get(kind), bold=kind == "bold" or None, dim=kind == "dim" or None)
 
 
@@ -43,13 +46,12 @@ def _width(text: str) -> int:
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int] = (), indent: str = "") -> list[str]:
     """Lines of aligned columns, those numbered in `right` flush right."""
-    widths, right = [max(map(_width, column)) for column in zip(*rows, strict=True)], set(right)
-    lines = []
-    for row in rows:
-        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [pads[n] + cell if n in right else cell + pads[n] for n, cell in enumerate(row) if widths[n]]
-        lines.append((indent + "  ".join(cells)).rstrip())
-    return lines
+    columns, right = [], set(right)
+    for number, cells in enumerate(zip(*rows, strict=True)):
+        widths, pad = {cell: _width(cell) for cell in {*cells}}, str.rjust if number in right else str.ljust
+        if most := max(widths.values()):
+            columns.append([pad(cell, most + len(cell) - widths[cell]) for cell in cells])
+    return [(indent + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True)] or [""] * len(rows)
 
 
 def indented(text: object, indent: str) -> list[str]:

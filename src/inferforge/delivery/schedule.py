@@ -1,6 +1,6 @@
 """Which Tasks a `graph run` is for, and which of them start now. Pure."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -80,14 +80,3 @@ def choose(
             running.append(job)
             choice.start.append(job)
     return choice
-
-
-def needed(wanted: Iterable[str], leads_to: Mapping[str, Iterable[str]], done: Collection[str]) -> set[str]:
-    """`wanted`, with what each imports and what takes its place, and so on. It goes no further than `done`."""
-    found = set(queue := list(wanted))
-    for each in queue:
-        for other in () if each in done else leads_to.get(each, ()):
-            if other not in found:
-                found.add(other)
-                queue.append(other)
-    return found

@@ -4,7 +4,6 @@ What it remembers, such as who has just failed, only spares work. Another that s
 """
 
 import time
-from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -18,6 +17,7 @@ from inferforge.delivery.schedule import Job, Lack, Limits
 from inferforge.delivery.scheduler_loops import Drivers, Loop
 from inferforge.delivery.scheduler_needs import Need, need_of
 from inferforge.errors import ForgeError, Waiting
+from inferforge.graph.edges import reach
 from inferforge.launch.base import Ending, nap
 from inferforge.progress import Progress
 from inferforge.records.files import locked
@@ -43,19 +43,21 @@ class Wish(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     author: str | None = None
 
-    def rows(self, index: Index, every: dict[str, Row]) -> dict[str, Row]:
+    def rows(self, index: Index, in_play: list[Row]) -> dict[str, Row]:
         """Those that it is for, with all that they need."""
         if not (self.ids or self.workstream or self.author is not None):
-            return every
-        leads_to = defaultdict[str, list[str]](list)
-        for edge in index.edges():
-            leads_to[edge.target] += [edge.source] * (edge.kind == "handoff")
-            leads_to[edge.source] += [edge.target] * (edge.does == "redirects")
-        wanted = [row.id for row in every.values() if row.workstream and row.workstream == self.workstream]
-        wanted += [row.id for row in every.values() if row.author == self.author]
-        done = {row.id for row in every.values() if row.state in ("verified", "delivered")}
-        found = schedule.needed([*self.ids, *wanted], leads_to, done)
-        return {each: row for each, row in every.items() if each in found}
+            return {row.id: row for row in in_play}
+
+        def leads_to(task_id: str) -> list[str]:
+            """What it imports and what takes its place, unless it is done."""
+            if any(row.state in ("verified", "delivered") for row in index.rows_of([task_id], None)):
+                return []
+            return [*(e.source for e in index.edges([task_id]) if e.kind == "handoff"), *index.followers(task_id)]
+
+        own = [row.id for row in in_play if row.author == self.author]
+        own += [row.id for row in in_play if row.workstream and row.workstream == self.workstream]
+        found = reach("", lambda each: leads_to(each) if each else [*self.ids, *own])
+        return {row.id: row for row in index.rows_of(list(found), None)}
 
 
 class Trouble(NamedTuple):
@@ -139,17 +141,18 @@ class Scheduler:
         return stamps
 
     def _see(self, index: Index) -> Sight:
-        rows = self.wish.rows(index, every := {row.id: row for row in index.rows()})
+        every = index.in_play(self.began, {*self.wish.ids, *self.loops.ever, *self.sight.rows})
+        rows, unstarted = self.wish.rows(index, every), {row.id for row in every if row.state == "open"}
 
         def matters(task_id: str) -> bool:
             """A failure from outside any `graph run`, which nothing waits for, may have been left on purpose."""
             is_ours = task_id in self.loops.ever or task_id in self.wish.ids
-            return is_ours or any(every[each].state == "open" for each in index.importers(task_id))
+            return is_ours or not unstarted.isdisjoint(index.importers(task_id))
 
         ended = (row for row in rows.values() if row.type in _RETURNING and row.state in ENDINGS)
         failed = [row for row in ended if row not in self._weighed and matters(row.id)]
         since = (datetime.now(UTC) - STALL).isoformat()
-        stalled = {row.id for row in every.values() if row.state != "open" and row.updated < since}
+        stalled = {row.id for row in every if row.state != "open" and row.updated < since}
         return Sight(rows, {row.id for row in index.satisfied()}, failed, stalled)
 
     def _version(self, task_id: str) -> tuple[str, int]:

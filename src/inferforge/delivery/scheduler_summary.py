@@ -63,7 +63,7 @@ def summarise(run: Scheduler) -> Summary:
     """The Tasks that ended during the run, were named, or block another; and all that are unfinished."""
     rows, found = run.sight.rows, Summary(run.wish.limits, run.spent)
     blockers, successors = defaultdict[str, list[str]](list), {}
-    for edge in run.workspace.store.query(lambda index: index.edges()):
+    for edge in run.workspace.store.query(lambda index: dict.fromkeys(e for row in rows for e in index.edges_at(row))):
         if edge.does == "redirects":
             successors[edge.source] = edge.target
         elif edge.kind == "handoff" and (row := rows.get(edge.target)) and row.state == "open":

@@ -4,6 +4,7 @@ Writers never touch it. The store's own index stamps each Task that it reads ane
 the Tasks whose stamps differ from those here.
 """
 
+import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
@@ -23,14 +24,15 @@ from inferforge.store.store import Store, from_index
 from inferforge.tasks.state import fold
 
 T = TypeVar("T")
-_VERSION = 4  # raise it when an Entry, its facts or its terms change: an index of another version is rebuilt
+_VERSION = 5  # raise it when an Entry, its facts or its terms change: an index of another version is rebuilt
 _BOOKS = ("notes", "imports", "retractions")
+_BESIDE = "type IN ('note', 'import')"
 _TABLES = {
     "entries": "(n INTEGER PRIMARY KEY, id UNIQUE, stamp, type, state, updated, data)",
     "bodies": "(n INTEGER PRIMARY KEY, entry)",
     # A dimension's key is the last part of its name. The other keys are below.
     "facts": "(key, value COLLATE NOCASE, n, name, PRIMARY KEY (key, value, n, name)) WITHOUT ROWID",
-    "seen": "AS SELECT '' AS stamp",
+    "seen": "AS SELECT '' AS stamp, '' AS books",
 }
 CHANGED, TOOL, LOWEST, HIGHEST = ":changed", ":tool", ":lowest ", ":highest "  # the last two go before a metric
 WEIGHTS = {"title": 3.0, "conclusion": 2.0, "goal": 1.5, "labels": 1.5, "work": 0.5, "point": 0.5, "humps": 0.2}
@@ -45,27 +47,27 @@ def _read(store: Store, ask: Callable[[sqlite3.Connection], T], file: Path | Non
     logs = sorted(path for book in _BOOKS for path in (store.journal.folder / book).glob("*.jsonl"))
     sizes = [(path.name, (about := path.stat()).st_size, about.st_mtime_ns) for path in logs]
     # It is taken before anything is read, so what is written meanwhile is caught the next time.
-    stamp = repr([store.query(Index.stamp), sizes])
+    stamp = store.query(Index.stamp), repr(sizes)
     with closing(sqlite3.connect(file or ":memory:", timeout=600, isolation_level=None)) as db:
         db.execute("BEGIN")
-        if _seen(db) == stamp:
+        if (seen := _seen(db)) == stamp:
             return ask(db)
         db.execute("COMMIT")
-        stamps = store.query(Index.stamps)
+        stamps, are_all = store.query(lambda index: index.stamps(seen[0] if seen else ""))
         db.execute("BEGIN IMMEDIATE")
         db.execute("PRAGMA cache_size = -65536")  # KiB
         if _seen(db) is None:
             create(db)
-        _catch_up(db, store, stamps)
-        db.execute("UPDATE seen SET stamp = ?", (stamp,))
+        _catch_up(db, store, stamps, are_all=are_all)
+        db.execute("UPDATE seen SET stamp = ?, books = ?", stamp)
         db.execute("COMMIT")
         db.execute("BEGIN")
         return ask(db)
 
 
-def _seen(db: sqlite3.Connection) -> str | None:
+def _seen(db: sqlite3.Connection) -> tuple[str, str] | None:
     is_ours = db.execute("PRAGMA user_version").fetchone()[0] == _VERSION
-    return db.execute("SELECT stamp FROM seen").fetchone()[0] if is_ours else None
+    return db.execute("SELECT stamp, books FROM seen").fetchone() if is_ours else None
 
 
 def create(db: sqlite3.Connection) -> None:
@@ -74,13 +76,14 @@ def create(db: sqlite3.Connection) -> None:
     for name, shape in _TABLES.items():
         db.execute(f"CREATE TABLE {name} {shape}")
     db.execute("CREATE INDEX latest ON entries (updated DESC, id, type, state, data)")
+    db.execute(f"CREATE INDEX beside ON entries (id, stamp) WHERE {_BESIDE}")
     db.execute(f"CREATE VIRTUAL TABLE words USING fts5({', '.join(WEIGHTS)}, tokenize = 'porter unicode61')")
     db.execute(f"PRAGMA user_version = {_VERSION}")
 
 
-def _catch_up(db: sqlite3.Connection, store: Store, stamps: dict[str, str]) -> None:
-    def follow(kinds: str, wanted: Mapping[str, object], project: Callable[[str], Entry]) -> None:
-        had = dict(db.execute(f"SELECT id, stamp FROM entries WHERE type {kinds} ('note', 'import')"))
+def _catch_up(db: sqlite3.Connection, store: Store, stamps: dict[str, str], *, are_all: bool) -> None:
+    def follow(among: str, wanted: Mapping[str, object], project: Callable[[str], Entry], *ids: str) -> None:
+        had = dict(db.execute(f"SELECT id, stamp FROM entries WHERE {among}", ids))
         for name, _ in had.items() - wanted.items():
             _remove(db, name)
         store.indexing(len(new := sorted(wanted.items() - had.items())), "for search and recall")
@@ -88,9 +91,10 @@ def _catch_up(db: sqlite3.Connection, store: Store, stamps: dict[str, str]) -> N
             with suppress(ForgeError):  # a damaged Task is left out; `iforge doctor` names it
                 add(db, project(name), stamp)
 
-    follow("NOT IN", stamps, lambda name: of_task(fold(name, store.records(name))))
+    among, *ids = [f"NOT {_BESIDE}"] if are_all else ["id IN (SELECT value FROM json_each(?))", json.dumps([*stamps])]
+    follow(among, stamps, lambda name: of_task(fold(name, store.records(name))), *ids)
     others = {entry.id: entry for entry in _beside_tasks(db, store)}
-    follow("IN", {name: fingerprint(entry) for name, entry in others.items()}, others.__getitem__)
+    follow(_BESIDE, {name: fingerprint(entry) for name, entry in others.items()}, others.__getitem__)
 
 
 def _beside_tasks(db: sqlite3.Connection, store: Store) -> Iterator[Entry]:

@@ -12,13 +12,11 @@ from zlib import crc32
 import msgspec
 
 from inferforge import __version__
-from inferforge.errors import ForgeError
 from inferforge.journal import books, pages
 from inferforge.journal.entries import Entry, of_task
 from inferforge.journal.pages import Card, Key
-from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
-from inferforge.records.files import is_locked, locked
+from inferforge.records.files import locked
 from inferforge.store.index import Index
 from inferforge.store.store import Store
 from inferforge.tasks.state import UNFINISHED
@@ -40,20 +38,6 @@ class _Memo(msgspec.Struct):
 
     cards: dict[str, Card] = {}
     sums: dict[str, int] = {}  # of each page
-
-
-def commit(store: Store, message: str, progress: Progress, *, with_pages: bool = True) -> None:
-    """Commit the Journal, with the pages of what has changed. The records are safe without either."""
-    try:
-        # A whole update may take long, and what it misses is written the next time.
-        if with_pages and not is_locked(store.lock("whole-wiki")) and not update(store, in_passing=True):
-            progress.step("The wiki is far behind. Bring it up to date: iforge journal wiki")
-    except Exception as error:  # no Task may fail for the sake of a page
-        progress.step(f"warning: the wiki was not updated: {error}")
-    try:
-        store.journal.checkpoint(message)
-    except ForgeError as error:
-        progress.step(f"warning: the Journal was not committed: {error}")
 
 
 def update(store: Store, *, in_passing: bool = False) -> Update | None:

@@ -71,3 +71,10 @@ def check_peer(connection: socket.socket, owner: int) -> None:
                 peer = psutil.Process(peer).ppid()
         if peer != (owner or os.getppid()):
             raise ForgeError("this socket is another run's.", rule="G3")
+
+
+def is_supervised() -> bool:
+    """Whether this process is part of a run."""
+    with suppress(psutil.Error):
+        return "inferforge.launch.supervisor" in psutil.Process(os.getsid(0)).cmdline()
+    return False

@@ -136,7 +136,7 @@ def let_go(workspace: Workspace, before: Task, task: Task, progress: Progress) -
 
 def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
     """Pass on what the Task's news means for flags, and commit the Journal. A failure only delays those."""
-    from inferforge.journal import wiki
+    from inferforge.journal import upkeep
     from inferforge.journal.retraction import settle
 
     try:
@@ -147,7 +147,7 @@ def checkpoint(workspace: Workspace, task: Task, progress: Progress) -> None:
         settle(workspace.store, task)
     except ForgeError as error:
         progress.step(f"warning: flags may be out of date: {error}")
-    wiki.commit(workspace.store, f"Task {task.id}: {task.state}", progress, with_pages=task.state not in UNFINISHED)
+    upkeep.commit(workspace.store, f"Task {task.id}: {task.state}", progress, with_pages=task.state not in UNFINISHED)
 
 
 class Follower:

@@ -35,7 +35,7 @@ class Scanned(NamedTuple):
 @operation("person")
 def look(caller: Caller) -> Scanned:
     survey = Survey(caller.workspace)
-    return Scanned(len(survey.finished(survey.accepted)), scan(caller.workspace, survey.delta), survey.triggers())
+    return Scanned(survey.finished(survey.accepted)[1], scan(caller.workspace, survey.delta), survey.triggers())
 
 
 def _make(caller: Caller, title: str, triggers: list[Trigger], **check: bool) -> Task:

@@ -38,8 +38,8 @@ def clean(caller: Caller, ids: tuple[str, ...], *, caches: bool, traces: bool = 
     tasks = [store.load(task_id) for task_id in ids]
     if not ids:
         present = {path.name[:8] for place in ("work", "runs", "arms") for path in workspace.scratch.glob(f"{place}/*")}
-        rows = store.query(lambda index: index.rows())
-        tasks = [store.load(row.id) for row in rows if row.id in present and row.state not in (*UNFINISHED, "damaged")]
+        rows = store.query(lambda index: index.rows_of([*present], None))
+        tasks = [store.load(row.id) for row in rows if row.state not in (*UNFINISHED, "damaged")]
     deployed = bool(deployments(caller))
     done = [_clean_task(workspace, task, deployed=deployed, traces=traces) for task in tasks]
     if caches or not ids:

@@ -1,6 +1,7 @@
 """Adding a shared constraint on the way, and lifting it (R4)."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from inferforge.delivery.linking import importers
 from inferforge.delivery.successors import succeed
@@ -10,7 +11,7 @@ from inferforge.ops import steer
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.gates import spelt
 from inferforge.store.constraints import book, constraints
-from inferforge.store.index import Index
+from inferforge.store.index import Index, Row
 from inferforge.store.store import new_id
 from inferforge.tasks.contract import Contract
 from inferforge.tasks.state import UNFINISHED, Task
@@ -20,30 +21,26 @@ MAX_TEXT = 400
 
 def _bound(caller: Caller, constraint: Constrained) -> list[Task]:
     """The Tasks that it concerns: those that are unfinished, and each Evaluation whose Release has not started."""
-    store, rows = caller.store, caller.store.query(lambda index: index.rows())
+
+    def ask(index: Index) -> list[Row]:
+        rows = index.rows(UNFINISHED)
+        waiting = [row.id for row in rows if row.type == "release"]
+        judged = index.rows_of([edge.source for edge in index.edges(waiting) if edge.kind == "handoff"], None)
+        return rows + [row for row in judged if row.type == "evaluation" and row.state in ("verified", "delivered")]
 
     def is_awaited(evaluation: str) -> bool:
-        return any(each.contract.type == "release" and each.is_to_start for each in importers(store, evaluation))
+        return any(each.contract.type == "release" and each.is_to_start for each in importers(caller.store, evaluation))
 
-    return [
-        store.load(row.id)
-        for row in reversed(rows)
-        if constraint.binds(row.workstream)
-        and (
-            row.state in UNFINISHED
-            or (row.type == "evaluation" and row.state in ("verified", "delivered") and is_awaited(row.id))
-        )
-    ]
+    rows = sorted((row for row in caller.store.query(ask) if constraint.binds(row.workstream)), key=lambda r: r.updated)
+    return [caller.store.load(row.id) for row in rows if row.state in UNFINISHED or is_awaited(row.id)]
 
 
 def checked(caller: Caller, shared: Shared, drafted: Sequence[Contract] = ()) -> Shared:
     """The constraint as it will be recorded. `drafted` are the Contracts that come with it."""
     if not 0 < len(text := " ".join(shared.text.split())) <= MAX_TEXT:
         raise BadInput(f"a constraint has 1 to {MAX_TEXT} characters.")
-    if workstreams := tuple(sorted({*shared.workstreams})):
-        known = {each.workstream for each in drafted} | {row.workstream for row in caller.store.query(Index.rows)}
-        for name in (name for name in workstreams if name not in known):
-            raise BadInput(f'no Task is in the workstream "{name}".', suggest(name, sorted(filter(None, known))))
+    for name in (workstreams := tuple(sorted({*shared.workstreams}))):
+        caller.store.query(partial(Index.check_workstream, name=name, drafted={each.workstream for each in drafted}))
     if gate := shared.gate and spelt(shared.gate):
         new = Constrained(f'"{text}"', text, "", gate, workstreams)
         if drafted and not any(each.type == "evaluation" and new.binds(each.workstream) for each in drafted):

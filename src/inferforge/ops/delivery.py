@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from inferforge.delivery import compare as comparing
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import ForgeError
 from inferforge.ops.caller import Caller, operation
-from inferforge.store.index import Index
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import Task
 
@@ -24,11 +23,11 @@ def rework(
 @operation(*ANYONE)
 def compare(caller: Caller, ids: Sequence[str], workstream: str | None, margin: float) -> list[comparing.Group]:
     """These Tasks, and the verified ones of the workstream; with neither, all. Of one Task, every candidate."""
-    rows = caller.store.query(Index.rows) if workstream or not ids else []
-    if workstream and workstream not in (known := {row.workstream for row in rows if row.workstream}):
-        raise BadInput(f'no Task is in the workstream "{workstream}".', suggest(workstream, sorted(known)))
+    if workstream:
+        caller.store.query(lambda index: index.check_workstream(workstream))
+    rows = caller.store.query(lambda index: index.rows_of(None, workstream)) if workstream or not ids else []
     named = list(dict.fromkeys(map(caller.store.resolve, ids)))
-    listed = [row.id for row in rows if row.state in ("verified", "delivered") and workstream in (None, row.workstream)]
+    listed = [row.id for row in rows if row.state in ("verified", "delivered")]
     tasks = sorted(
         map(caller.read, dict.fromkeys(named + listed)),
         key=lambda task: task.blocks[-1].opened if task.blocks else task.created,

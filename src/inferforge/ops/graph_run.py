@@ -12,7 +12,7 @@ import msgspec
 from inferforge.delivery.scheduler import LOOK_ANYWAY, Scheduler, Wish
 from inferforge.delivery.scheduler_loops import Drivers, Loops, launch
 from inferforge.delivery.scheduler_summary import Summary, summarise
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import ForgeError
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.executor import named
 from inferforge.loop.holding import keeping_up
@@ -32,10 +32,7 @@ def checked(caller: Caller, wish: Wish, *, is_here: bool = True) -> Wish:
     if wish.ids or wish.workstream is not None or not caller.store.sharing.team:
         wish = msgspec.structs.replace(wish, author=None)
     if wish.workstream is not None:
-        known = {row.workstream for row in caller.store.query(lambda index: index.rows()) if row.workstream}
-        if wish.workstream not in known:
-            hint = suggest(wish.workstream, sorted(known)) or "No Task names one."
-            raise BadInput(f'no Task is in the workstream "{wish.workstream}".', hint)
+        caller.store.query(lambda index: index.check_workstream(wish.workstream or ""))
     return msgspec.structs.replace(wish, ids=tuple(map(caller.store.resolve, wish.ids)))
 
 

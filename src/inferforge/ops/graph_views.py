@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from inferforge.delivery.readiness import hindrance
-from inferforge.errors import BadInput, Waiting, suggest
+from inferforge.errors import Waiting
 from inferforge.graph import picture as pictures
 from inferforge.graph.edges import kind_of
 from inferforge.graph.picture import Node, Picture
@@ -56,6 +56,7 @@ def window(caller: Caller, task_id: str | None, workstream: str | None, most: in
     centre, limit = caller.store.resolve(task_id) if task_id else None, most or -1
 
     def ask(index: Index) -> tuple[dict[str | None, int], list[Row], list[Edge], bool]:
+        index.check_workstream(workstream) if workstream else None
         sizes = index.workstreams()
         if centre:
             near = pictures.around(centre, lambda node: index.edges_at(node, limit), most and most + 1)
@@ -66,10 +67,6 @@ def window(caller: Caller, task_id: str | None, workstream: str | None, most: in
         return sizes, rows, index.edges([row.id for row in rows]), is_cut
 
     sizes, rows, edges, is_cut = caller.store.query(ask)
-    if workstream and workstream not in sizes:
-        raise BadInput(
-            f'no Task is in the workstream "{workstream}".', suggest(workstream, sorted(filter(None, sizes)))
-        )
     nodes = [
         Node(row.id, "task", row.title, row.type, row.state, row.reason, row.workstream, row.flagged)
         for row in sorted(caller.screened(rows), key=lambda row: row.created)

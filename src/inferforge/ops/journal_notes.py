@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from inferforge.errors import BadInput, ForgeError, suggest
-from inferforge.journal import books, tools, wiki
+from inferforge.journal import books, tools, upkeep
 from inferforge.journal.books import IMPORT, NOTE, RETRACTION, Noted, Retracted
 from inferforge.journal.retraction import Ground, flags_beside_tasks
 from inferforge.ops import citing
@@ -88,7 +88,7 @@ def note(
         return [] if same else [new]
 
     books.notes(store).update(caller.actor, decide)
-    wiki.commit(store, f"Note {(kept := same[0] if same else new).id}", caller.progress)
+    upkeep.commit(store, f"Note {(kept := same[0] if same else new).id}", caller.progress)
     return kept
 
 
@@ -150,7 +150,7 @@ def retract(
         ids = [row.id for row in sorted(store.query(lambda index: index.rows()), key=lambda row: row.created)]
         missed = ground.spread(ids, preview=preview)
     if not preview:
-        wiki.commit(store, f"Retract {made.what}", caller.progress)
+        upkeep.commit(store, f"Retract {made.what}", caller.progress)
     tasks = []
     for task_id in ids:
         with suppress(ForgeError):

@@ -1,22 +1,22 @@
 """Importing results, comparing them, counting Tasks, and the wiki."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, suggest
 from inferforge.journal import books
 from inferforge.journal.books import Imported, Noted
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Record
+from inferforge.store.index import Index
 from inferforge.store.store import clean, scrub
 from inferforge.tasks.events import Flag
 from inferforge.tasks.life import ANYONE
-from inferforge.tasks.state import fold
 
 if TYPE_CHECKING:
     from inferforge.journal.compare import Comparison, Side
@@ -38,7 +38,7 @@ def import_results(
 ) -> tuple[list[Taken], list[str]]:
     """The records, and notes for the user. With `merge`, the files count as one. If one is bad, none is recorded."""
     from inferforge.config.text import read_bytes
-    from inferforge.journal import formats, importing, wiki
+    from inferforge.journal import formats, importing, upkeep
 
     store, notes = caller.store, []
     files = [(path.name, *formats.read(read_bytes(path, MAX_BYTES), str(path))) for path in dict.fromkeys(paths)]
@@ -57,7 +57,7 @@ def import_results(
         return [each for each in records.values() if each.id not in old]
 
     books.imports(store).update(caller.actor, decide)
-    wiki.commit(store, f"Import {', '.join(list(records)[:8])}", caller.progress)
+    upkeep.commit(store, f"Import {', '.join(list(records)[:8])}", caller.progress)
     return [Taken(old.get(name, each), name not in old) for name, each in records.items()], scrub(notes)
 
 
@@ -109,11 +109,12 @@ def stats(caller: Caller, since: datetime | None = None, until: datetime | None 
     from inferforge.journal.stats import life_of
     from inferforge.journal.stats import stats as count
 
-    lives, ids = {}, caller.store.journal.ids()
-    for task_id in ids:
-        with suppress(ForgeError):
-            lives[task_id] = life_of(task_id, fold(task_id, caller.store.records(task_id)).moves)
-    return count(lives.values(), [each for each in ids if each not in lives], since, until)
+    def ask(index: Index) -> "Stats":
+        lives = index.lives(since.timestamp() - 1 if since else -inf, until.timestamp() + 1 if until else inf, -1)
+        damaged = [row.id for row in index.rows(("damaged",))]
+        return count((life_of(row.id, moves) for row, moves in lives), damaged, since, until)
+
+    return caller.store.query(ask)
 
 
 @operation("person")

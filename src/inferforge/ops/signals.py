@@ -90,8 +90,9 @@ def _receive(caller: Caller, service: str, arriving: list[Signal]) -> list[Recei
     """The Book is written before the Tasks, and `route` forgets a signal whose Task is missing: a retry mends it."""
     store, book = caller.store, signals.book(caller.store, service)
     with locked(store.lock("signals") / service):
-        known, exist = book.events(), set(store.journal.ids())
-        tasks = {each: latest(store, each) for each in dict.fromkeys(s.task for s in known) if each and each in exist}
+        known = book.events()
+        named = dict.fromkeys(signal.task for signal in known)
+        tasks = {each: latest(store, each) for each in named if each and store.journal.ids(each)}
         routed = signals.route(known, {name: task.state in UNFINISHED for name, task in tasks.items()}, arriving)
         new = [signal for signal, outcome in routed if outcome != "repeated"]
         first = [signal for signal, outcome in routed if outcome == "started"]

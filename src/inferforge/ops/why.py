@@ -1,6 +1,5 @@
 """ "Why?": the decisions and the evidence behind a released profile, a rejected path, or any other Task (R4)."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,10 +10,10 @@ from inferforge.graph.constraints import Constrained
 from inferforge.graph.edges import edge_line, kind_of, reach
 from inferforge.ops import proposals
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.graph_views import whole
 from inferforge.production import revisions
 from inferforge.records.log import Record
 from inferforge.store.constraints import book
+from inferforge.store.index import Index, Row
 from inferforge.tasks import events
 from inferforge.tasks.events import AnyEvent, Edge
 from inferforge.tasks.life import ANYONE
@@ -95,16 +94,24 @@ def steps_of(records: list[Record[AnyEvent]]) -> Iterator[Step]:
 @operation(*ANYONE)
 def why(caller: Caller, name: str) -> dict[str, Any]:
     task_id, revision = _subject(caller, name)
-    rows, edges = whole(caller)
-    causes = defaultdict[str, list[str]](list)
-    for edge in edges:
-        if edge.kind != "state" and kind_of(edge.source) == kind_of(edge.target) == "task":
-            causes[edge.target].append(edge.source)
-    behind = set(reach(task_id, causes.__getitem__))
-    chain = [row.id for row in rows if row.id in behind]
+    caller.look(*caller.store.trips.ids())
+    causes: dict[str, list[str]] = {}
+
+    def ask(index: Index) -> list[Row]:
+        def before(node: str) -> list[str]:
+            edges = (edge for edge in index.edges([node]) if edge.kind != "state" and edge.target == node)
+            causes[node] = [edge.source for edge in edges if kind_of(edge.source) == "task"]
+            return causes[node]
+
+        return index.rows_of(list(reach(task_id, before)), None)
+
+    chain = [row.id for row in sorted(caller.store.query(ask), key=lambda row: row.created)]
+    behind = {*chain}
     order = picture.in_order(chain, [Edge(source, each, "handoff") for each in chain for source in causes[each]])
     tasks = [caller.read(each) for each in order]
     [subject] = (task for task in tasks if task.id == task_id)
+    stream = subject.contract.workstream
+    beside = caller.screened(caller.store.query(lambda index: index.rows_of(None, stream))) if stream else []
     imported = {each.task for each in subject.imports if subject.is_rollout}
     evaluated = (task for task in tasks if task.id in imported and task.contract.type == "evaluation")
     return {
@@ -133,8 +140,7 @@ def why(caller: Caller, name: str) -> dict[str, Any]:
         "proposals": [each for each in proposals.history(caller) if each["decision"] and behind & {*each["tasks"]}],
         "not_taken": [
             row._asdict()
-            for row in rows
+            for row in sorted(beside, key=lambda row: row.created)
             if row.state in ("rejected", "abandoned") and row.id not in behind
-            if row.workstream and row.workstream == subject.contract.workstream
         ],
     }

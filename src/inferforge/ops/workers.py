@@ -1,6 +1,7 @@
 """Having a team's workers run Tasks and graphs: starting them, following them, and stopping them."""
 
 import time
+from collections.abc import Iterable
 from concurrent.futures import wait as wait_for
 from datetime import UTC, datetime
 from functools import cache
@@ -130,8 +131,8 @@ def _tell_of(caller: Caller, before: Task, task: Task) -> None:
         caller.progress.step(f"Task {task.id} is {_standing(task.state, task.reason)}")
 
 
-def _rows(caller: Caller, wish: Wish) -> dict[str, Row]:
-    return caller.store.query(lambda index: wish.rows(index, {row.id: row for row in index.rows()}))
+def _rows(caller: Caller, wish: Wish, since: str, seen: Iterable[str] = ()) -> dict[str, Row]:
+    return caller.store.query(lambda index: wish.rows(index, index.in_play(since, [*wish.ids, *seen])))
 
 
 @operation("person")
@@ -139,22 +140,21 @@ def run_graph(caller: Caller, wish: Wish, *, wait: bool, detach: bool) -> tuple[
     """Whether it is new, and, unless it is to `detach`, what came of it."""
     server, by, wait = _in_step(caller), caller.actor.name, wait or detach
     wish = graph_run.checked(caller, wish, is_here=False)
-    for row in (seen := _rows(caller, wish)).values():
+    began = datetime.now(UTC).isoformat(timespec="microseconds")
+    for row in (seen := _rows(caller, wish, began)).values():
         try:
             if row.state in UNFINISHED and not (is_driven(caller.workspace, row.id) or caller.store.trips.get(row.id)):
                 holding.hand_over(caller.workspace, row.id, caller.progress)
         except ForgeError as error:  # one Task's trouble does not hold up the others
             caller.progress.step(f"warning: {error}")
     _send(caller, server)
-    name, began = f"{server.queue}-graph-{fingerprint([wish, by, wait])}", datetime.now(UTC)
-    plan = Plan(
-        msgspec.json.encode(wish).decode(), by, wait, began.isoformat(timespec="microseconds"), server.lost_after
-    )
+    name = f"{server.queue}-graph-{fingerprint([wish, by, wait])}"
+    plan = Plan(msgspec.json.encode(wish).decode(), by, wait, began, server.lost_after)
     is_new = server.call(asking.start_graph(server, name, plan))
-    return is_new, None if detach else _follow_graph(caller, name, wish, seen)
+    return is_new, None if detach else _follow_graph(caller, name, wish, began, seen)
 
 
-def _follow_graph(caller: Caller, name: str, wish: Wish, seen: dict[str, Row]) -> Summary:
+def _follow_graph(caller: Caller, name: str, wish: Wish, began: str, seen: dict[str, Row]) -> Summary:
     server, stamp, is_done = server_of(caller), "", False
     caller.progress.step(f"Limits: {wish.limits.line}")
     caller.progress.step("It goes on if you leave. To stop it: iforge stop graph --temporal")
@@ -162,7 +162,7 @@ def _follow_graph(caller: Caller, name: str, wish: Wish, seen: dict[str, Row]) -
     while not is_done:
         _catch_up(caller, now=(is_done := bool(wait_for([ending], 0.5).done)))
         if stamp != (stamp := caller.store.query(lambda index: index.stamp())):
-            before, seen = seen, _rows(caller, wish)
+            before, seen = seen, _rows(caller, wish, began, seen)
             for row in (row for row in seen.values() if row.id not in before or before[row.id].state != row.state):
                 caller.progress.step(f"Task {row.id} ({row.title}) is {_standing(row.state, row.reason)}")
     if (outcome := server.result(ending)).stopped:

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from math import inf
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from inferforge.errors import BadInput, suggest
 from inferforge.graph.ready import accepted
 from inferforge.tasks.events import Edge
 from inferforge.tasks.state import UNFINISHED, Move, archived_at
 
-_VERSION = 10  # raise it when the rows change: an index of another version is rebuilt
+_VERSION = 11  # raise it when the rows change: an index of another version is rebuilt
+_ERA = 12  # a stamp is this many random characters, which change when a Task disappears, and then a count
 READY, AWAITING, BLOCKED = range(3)  # every Handoff edge of an open Task is satisfied; one may yet be; one never will
 _STANDING = f"""UPDATE tasks AS t SET standing = (
     SELECT coalesce(max(CASE
@@ -69,15 +71,15 @@ class Index:
 
     def reset(self) -> None:
         for statement in (
-            "DROP TABLE IF EXISTS tasks",
-            "DROP TABLE IF EXISTS edges",
-            "DROP TABLE IF EXISTS lives",
-            "DROP TABLE IF EXISTS journal",
+            "PRAGMA cache_size = -131072",  # KiB
+            *(f"DROP TABLE IF EXISTS {name}" for name in ("tasks", "edges", "lives", "tally", "journal")),
             f"CREATE TABLE tasks ({_COLUMNS}, standing, stamp, PRIMARY KEY (id)) WITHOUT ROWID",
             "CREATE INDEX by_update ON tasks (updated)",
             "CREATE INDEX by_standing ON tasks (standing, created) WHERE standing IS NOT NULL",
             f"CREATE INDEX by_turn ON tasks (standing, updated DESC) WHERE standing >= {GATE}",
             "CREATE INDEX by_state ON tasks (state, updated)",
+            "CREATE INDEX by_type ON tasks (type, updated)",
+            "CREATE INDEX by_stamp ON tasks (stamp)",
             "CREATE INDEX by_workstream ON tasks (workstream, updated)",
             "CREATE INDEX by_flag ON tasks (updated) WHERE flagged != ''",
             "CREATE TABLE edges (owner, source, target, kind, also, does,"
@@ -85,20 +87,24 @@ class Index:
             "CREATE INDEX by_source ON edges (source, kind)",
             "CREATE TABLE lives (id PRIMARY KEY, began, ended, moves) WITHOUT ROWID",
             "CREATE INDEX by_end ON lives (ended, began)",
-            "CREATE TABLE journal AS SELECT '' AS head, '' AS stamp",
+            "CREATE TABLE tally (state PRIMARY KEY, count) WITHOUT ROWID",
+            "CREATE TRIGGER added AFTER INSERT ON tasks BEGIN"
+            " INSERT INTO tally VALUES (new.state, 1) ON CONFLICT (state) DO UPDATE SET count = count + 1; END",
+            "CREATE TRIGGER removed AFTER DELETE ON tasks BEGIN"
+            " UPDATE tally SET count = count - 1 WHERE state = old.state; END",
+            "CREATE TABLE journal AS SELECT '' AS head, hex(randomblob(6)) || '0000000000' AS stamp",
             f"PRAGMA user_version = {_VERSION}",
         ):
             self._db.execute(statement)
 
     def refresh(self, ids: Iterable[str], project: Callable[[str], Entry | None]) -> None:
-        stamp = os.urandom(6).hex()
-        if ids := list(ids):
-            self._db.execute("UPDATE journal SET stamp = ?", (stamp,))
-        touched = set(ids)
+        last, touched = self.stamp(), set(ids := list(ids))
+        era, stamp = last[:_ERA], f"{last[:_ERA]}{int(last[_ERA:]) + 1:010}"
         for task_id in ids:
             touched.update(each for (each,) in self._db.execute("SELECT source FROM edges WHERE owner = ?", (task_id,)))
             self._db.execute("DELETE FROM edges WHERE owner = ?", (task_id,))
             self._db.execute("DELETE FROM lives WHERE id = ?", (task_id,))
+            was_there = self._db.execute("DELETE FROM tasks WHERE id = ?", (task_id,)).rowcount
             if entry := project(task_id):
                 row, edges, moves = entry
                 if moves:
@@ -106,11 +112,13 @@ class Index:
                     life = task_id, *ends, msgspec.json.encode(moves)
                     self._db.execute("INSERT INTO lives VALUES (?, ?, ?, ?)", life)
                 touched.update(edge.source for edge in edges)
-                self._db.execute(f"REPLACE INTO tasks VALUES ({', '.join('?' * len(row))}, NULL, ?)", (*row, stamp))
+                self._db.execute(f"INSERT INTO tasks VALUES ({', '.join('?' * len(row))}, NULL, ?)", (*row, stamp))
                 values = ((task_id, *edge.ends, " ".join(edge.also), edge.does or "") for edge in edges)
                 self._db.executemany("REPLACE INTO edges VALUES (?, ?, ?, ?, ?, ?)", values)
-            else:
-                self._db.execute("DELETE FROM tasks WHERE id = ?", (task_id,))
+            elif was_there:
+                era = os.urandom(_ERA // 2).hex()
+        if ids:
+            self._db.execute("UPDATE journal SET stamp = ?", (era + stamp[_ERA:],))
         self._db.executemany(_STANDING, ((task_id,) for task_id in ids))
         self._db.executemany(_UNACCEPTED, ((task_id,) for task_id in touched))
 
@@ -118,15 +126,43 @@ class Index:
         """It changes whenever a Task is read anew, so that another index can follow this one."""
         return str(self._db.execute("SELECT stamp FROM journal").fetchone()[0])
 
-    def stamps(self) -> dict[str, str]:
-        """What `stamp` became when each Task was last read."""
-        return dict(self._db.execute("SELECT id, stamp FROM tasks"))
+    def stamps(self, after: str) -> tuple[dict[str, str], bool]:
+        """What `stamp` became when each Task was last read; and whether these are all, or just those read `after`."""
+        if after[:_ERA] == (now := self.stamp())[:_ERA] and after <= now:
+            query = "SELECT id, stamp FROM tasks WHERE stamp > ? AND stamp <= ?"
+            return dict(self._db.execute(query, (after, now))), False
+        return dict(self._db.execute("SELECT id, stamp FROM tasks")), True
 
     def rows(self, states: tuple[str, ...] = (), limit: int | None = None, skip: int = 0) -> list[Row]:
         """The Tasks in `states`, or in any, most recently changed first."""
         where = f"WHERE state IN ({', '.join('?' * len(states))})" if states else ""
-        query = f"SELECT {_COLUMNS} FROM tasks {where} ORDER BY updated DESC, id LIMIT ? OFFSET ?"
-        return [Row(*row) for row in self._db.execute(query, (*states, limit or -1, skip))]
+        return self._rows(f"{where} ORDER BY updated DESC, id LIMIT ? OFFSET ?", *states, limit or -1, skip)
+
+    def _rows(self, rest: str, *values: object) -> list[Row]:
+        return list(map(Row._make, self._db.execute(f"SELECT {_COLUMNS} FROM tasks {rest}", values)))
+
+    def of_type(self, kind: str) -> list[Row]:
+        return self._rows("WHERE type = ? ORDER BY updated DESC", kind)
+
+    def finished(self, after: str, limit: int) -> tuple[list[Row], int]:
+        """The latest of those that changed `after` then, but for Capability Tasks; and how many there are."""
+        where = f"WHERE updated > ? AND +state NOT IN {(*UNFINISHED, 'damaged')} AND +type != 'capability'"
+        [count] = self._db.execute(f"SELECT count(*) FROM tasks {where}", (after,)).fetchone()
+        return self._rows(f"{where} ORDER BY updated DESC LIMIT ?", after, limit), count
+
+    def in_play(self, since: str, ids: Iterable[str]) -> list[Row]:
+        """The unfinished Tasks, with those that they import or follow; those that changed `since`; and `ids`."""
+        unfinished = f"SELECT id FROM tasks WHERE state IN {(*UNFINISHED, 'damaged')}"
+        behind = f"""WITH RECURSIVE line (id) AS (
+                {unfinished} UNION SELECT source FROM line JOIN edges ON owner = line.id WHERE does = 'redirects')
+            SELECT id FROM line
+            UNION SELECT source FROM edges WHERE owner IN ({unfinished}) AND kind = 'handoff'
+            UNION SELECT id FROM tasks WHERE updated >= ? UNION SELECT value FROM json_each(?)"""
+        return self._rows(f"WHERE id IN ({behind}) ORDER BY +updated DESC, id", since, json.dumps([*ids]))
+
+    def began(self) -> float | None:
+        """When the first Task was created."""
+        return self._db.execute("SELECT min(began) FROM lives").fetchone()[0] or None
 
     def lives(self, since: float, until: float, limit: int, skip: int = 0) -> list[tuple[Row, list[Move]]]:
         """The Tasks that were in flight within these Unix times: the unfinished, and then the latest archived."""
@@ -146,8 +182,7 @@ class Index:
         return int(self._db.execute(query, (since, until)).fetchone()[0])
 
     def flagged(self) -> list[Row]:
-        query = f"SELECT {_COLUMNS} FROM tasks WHERE flagged != '' ORDER BY updated DESC"
-        return list(map(Row._make, self._db.execute(query)))
+        return self._rows("WHERE flagged != '' ORDER BY updated DESC")
 
     def rows_of(self, ids: list[str] | None, workstream: str | None, limit: int = -1) -> list[Row]:
         """These Tasks, or any, in the workstream, or in any: the most recently changed first."""
@@ -161,6 +196,11 @@ class Index:
         """How many Tasks each has, the most recently changed first."""
         query = "SELECT workstream, count(*) FROM tasks GROUP BY workstream ORDER BY max(updated) DESC"
         return dict(self._db.execute(query))
+
+    def check_workstream(self, name: str, drafted: Collection[str | None] = ()) -> None:
+        if name not in drafted and not self._rows("WHERE workstream = ? LIMIT 1", name):
+            hint = suggest(name, sorted(filter(None, {*drafted, *self.workstreams()}))) or "No Task names one."
+            raise BadInput(f'no Task is in the workstream "{name}".', hint)
 
     def edges(self, owners: list[str] | None = None) -> list[Edge]:
         if owners is None:
@@ -187,8 +227,7 @@ class Index:
 
     def unaccepted(self, limit: int = -1) -> list[Row]:
         """The verified Tasks that only a person can take further: gates first, then results that nothing imports."""
-        query = f"SELECT {_COLUMNS} FROM tasks WHERE standing >= {GATE} ORDER BY standing, updated DESC, id LIMIT ?"
-        return list(map(Row._make, self._db.execute(query, (limit,))))
+        return self._rows(f"WHERE standing >= {GATE} ORDER BY standing, updated DESC, id LIMIT ?", limit)
 
     def count_unaccepted(self) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM tasks WHERE standing >= {GATE}").fetchone()[0])
@@ -202,11 +241,10 @@ class Index:
         return self._open(BLOCKED, limit)
 
     def _open(self, standing: int, limit: int = -1) -> list[Row]:
-        query = f"SELECT {_COLUMNS} FROM tasks WHERE standing = ? ORDER BY created, id LIMIT ?"
-        return list(map(Row._make, self._db.execute(query, (standing, limit))))
+        return self._rows("WHERE standing = ? ORDER BY created, id LIMIT ?", standing, limit)
 
     def counts(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT state, count(*) FROM tasks GROUP BY state"))
+        return dict(self._db.execute("SELECT state, count FROM tally WHERE count"))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from inferforge.web.visit import Notes, Visit
 
 PORT = 8470
 MAX_FORM = 64 << 10
-_PAGES = {
+PAGES = {
     "/": "inbox.inbox",
     "/pulse": "inbox.pulse",
     "/tasks": "tasks.tasks",
@@ -80,7 +80,7 @@ def app(person: Caller, access: Access) -> Starlette:
     routes = [
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         Route("/act/{action}/{id}", endpoint("actions.act"), methods=["POST"]),
-        *(Route(path, endpoint(name)) for path, name in _PAGES.items()),
+        *(Route(path, endpoint(name)) for path, name in PAGES.items()),
     ]
     return Starlette(routes=[Mount(access.root, routes=routes)], middleware=[Middleware(BaseHTTPMiddleware, access)])
 

@@ -1,0 +1,47 @@
+"""In a large Journal, no command waits for the wiki or the commit."""
+
+import sys
+
+import pytest
+from support.forge import until
+
+from inferforge.launch.base import Spec
+from inferforge.launch.local import LocalLauncher
+from inferforge.records.files import is_locked, locked
+from inferforge.workspace.root import create
+
+
+@pytest.fixture
+def store(forge):
+    store = create(forge.root).store
+    (folder := store.journal.folder / "wiki").mkdir()
+    for number in range(800):
+        (folder / f"{number:0200}").touch()
+    store.journal.checkpoint("Make it large")
+    return store
+
+
+def committed(store, task):
+    listed = store.journal.git("ls-tree", "-r", "--name-only", "HEAD")
+    return f"tasks/{task[:2]}/{task}/" in listed and f"wiki/tasks/{task[:2]}/{task}.md" in listed
+
+
+def test_what_ends_during_an_upkeep_is_committed_by_one_more(forge, store):
+    tasks, before = [forge.task("exit: {artifacts: [a.md]}") for _ in range(3)], store.journal.head()
+    with locked(store.lock("upkeep")):
+        for task in tasks:
+            forge("task", "abandon", task)
+        assert len(forge.processes(r".*inferforge\.journal\.upkeep")) == 1
+        assert store.journal.head() == before
+    until(lambda: all(committed(store, task) for task in tasks))
+    assert store.journal.git("rev-parse", "HEAD^") == before
+
+
+def test_a_supervised_run_does_not_end_before_its_upkeep_does(forge, store, tmp_path):
+    task = forge.task("exit: {artifacts: [a.md]}")
+    spec = Spec(argv=[sys.executable, "-m", "inferforge", "task", "abandon", task], cwd=str(forge.root))
+    with locked(store.lock("upkeep")):
+        run = LocalLauncher(tmp_path / "runs").start("loop", spec)
+        until(lambda: is_locked(store.lock("upkeep-next")) and "abandoned" in run.output(9))
+    until(run.ending)
+    assert committed(store, task)
