@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # These mostly wait for processes, so more of them can run at once than of those that measure.
-WAITING := $(wildcard $(addprefix tests/,agents loop guard remote graph delivery production release web team))
+WAITING := $(wildcard $(addprefix tests/,agents loop guard remote graph delivery production release web team docs))
 # A job for each file, which the next free slot takes. test_profile.py goes with test_quality.py, to share a server.
 SERVING := $(filter-out real-profile,$(patsubst tests/real/test_%.py,real-%,$(sort $(wildcard tests/real/test_*.py))))
 
