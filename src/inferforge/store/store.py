@@ -24,6 +24,7 @@ from inferforge.records import log
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, make_folder, sync_folder, write_whole
 from inferforge.records.log import Record
+from inferforge.records.user import user_at_host
 from inferforge.store.index import Entry, Index, Row, transaction
 from inferforge.store.replays import REPLAY, WithReplays
 from inferforge.store.sharing import Sharing
@@ -51,7 +52,7 @@ class Store:
     def __init__(self, journal: Path, scratch: Path) -> None:
         self.sharing = Sharing(scratch / "team")
         self.journal = WithReplays(journal, scratch / "locks" / "journal", self.sharing)
-        self._scratch, self.trips = scratch, Trips(scratch / "trips")
+        self.scratch, self.trips = scratch, Trips(scratch / "trips")
         self._index, self._markers = scratch / "index.sqlite", scratch / "dirty"
         self.search_index = scratch / "search.sqlite"
         self.progress = Progress()
@@ -123,11 +124,7 @@ class Store:
 
     def taking(self, task: Task) -> Taken:
         """What makes this clone the one that drives it."""
-        import getpass
-
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            return Taken(self.clone, f"{getpass.getuser()}@{os.uname().nodename}", task.held_by)
-        return Taken(self.clone, os.uname().nodename, task.held_by)
+        return Taken(self.clone, user_at_host(), task.held_by)
 
     def is_elsewhere(self, task: Task) -> bool:
         """Whether its work is another clone's to do."""
@@ -217,7 +214,7 @@ class Store:
         return self.journal.ids()
 
     def lock(self, name: str) -> Path:
-        return self._scratch / "locks" / name
+        return self.scratch / "locks" / name
 
     def _locked(self, task_id: str) -> AbstractContextManager[int]:
         return locked(self.lock(task_id[:2]) / task_id)
@@ -237,7 +234,7 @@ class Store:
         path = self.journal.logs(task.id) / f"{clone}.jsonl"
         with self.sharing.writing():
             if not path.parent.exists():  # a Task's folder appears whole or not at all
-                draft = self._scratch / "new" / task.id
+                draft = self.scratch / "new" / task.id
                 log.append(draft / path.name, lines)
                 make_folder(path.parent.parent)
                 draft.rename(path.parent)
@@ -265,7 +262,7 @@ class Store:
     @property
     def clone(self) -> str:
         """Each clone writes logs of its own, so that merges never conflict."""
-        path = self._scratch / "clone"
+        path = self.scratch / "clone"
         if not path.exists():
             with locked(self.lock("clone")):
                 if not path.exists():
@@ -277,12 +274,12 @@ class Store:
     @property
     def former_clone(self) -> str | None:
         """The name that it has left to the workspace of which it is a copy."""
-        path = self._scratch / "former-clone"
+        path = self.scratch / "former-clone"
         return path.read_text() if path.exists() else None
 
     def rename_clone(self) -> None:
-        write_whole(self._scratch / "former-clone", self.clone.encode())
-        write_whole(self._scratch / "clone", new_id().encode())
+        write_whole(self.scratch / "former-clone", self.clone.encode())
+        write_whole(self.scratch / "clone", new_id().encode())
 
 
 def from_index(path: Path, read: Callable[[Path | None], T]) -> T:
