@@ -8,7 +8,8 @@ import pytest
 from support.examples import contract
 
 from inferforge.git import git
-from inferforge.store.store import new_id, row_of
+from inferforge.store.index import row_of
+from inferforge.store.store import new_id
 from inferforge.tasks.events import Clarified, Moved
 from inferforge.tasks.life import Actor
 from inferforge.workspace.root import Workspace, create
@@ -54,7 +55,7 @@ def test_a_writer_that_dies_before_indexing_leaves_a_marker_for_the_next_reader(
     task = store.create(new_id(), contract(), ME)
     assert rows(store)[0].state == "open"
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(store, "_reindex", lambda *_: sys.exit())
+        patch.setattr(store._indexer, "wrote", lambda *_: sys.exit())
         store.append(task.id, ME, Moved("abandoned", "no"))
     assert rows(store)[0].state == "abandoned"
 

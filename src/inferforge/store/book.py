@@ -10,7 +10,8 @@ import msgspec
 
 from inferforge.records import log
 from inferforge.records.log import Record
-from inferforge.store.store import Store, clean
+from inferforge.store.scrub import clean
+from inferforge.store.store import Store
 from inferforge.tasks.life import Actor
 
 E = TypeVar("E")

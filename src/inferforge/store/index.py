@@ -14,7 +14,7 @@ import msgspec
 from inferforge.errors import BadInput, suggest
 from inferforge.graph.ready import accepted
 from inferforge.tasks.events import Edge
-from inferforge.tasks.state import UNFINISHED, Move, archived_at
+from inferforge.tasks.state import UNFINISHED, Move, Task, archived_at
 
 _VERSION = 11  # raise it when the rows change: an index of another version is rebuilt
 _ERA = 12  # a stamp is this many random characters, which change when a Task disappears, and then a count
@@ -51,6 +51,14 @@ class Row(NamedTuple):
 
 _COLUMNS = ", ".join(Row._fields)
 Entry = tuple[Row, list[Edge], list[Move]]
+
+
+def row_of(task: Task) -> Row:
+    contract = task.contract
+    created, updated = (at.isoformat(timespec="microseconds") for at in (task.created, task.updated))
+    flagged = " ".join(dict.fromkeys(flag.retraction for flag in task.flags))
+    about = contract.title, contract.type, task.state, task.reason, contract.key, contract.workstream
+    return Row(task.id, *about, created, updated, flagged, task.author)
 
 
 class Index:
@@ -175,7 +183,7 @@ class Index:
     def titles(self, ids: Iterable[str]) -> dict[str, str]:
         """Of those of them that there are."""
         query = "SELECT id, title FROM tasks WHERE id IN (SELECT value FROM json_each(?))"
-        return dict(self._db.execute(query, (msgspec.json.encode(list(ids)).decode(),)))
+        return dict(self._db.execute(query, (json.dumps([*ids]),)))
 
     def count_lives(self, since: float, until: float) -> int:
         query = "SELECT count(*) FROM lives WHERE ended >= ? AND began < ?"

@@ -7,7 +7,6 @@ are always taken in one order: the sync's; the Journal's, the graph's or the fla
 
 import os
 import re
-import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
@@ -17,29 +16,30 @@ from typing import Any, TypeVar
 import msgspec
 
 from inferforge.errors import BadInput, ForgeError, suggest
-from inferforge.git import GitError
-from inferforge.graph.edges import edges_of
 from inferforge.progress import Progress
 from inferforge.records import log
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked, make_folder, sync_folder, write_whole
 from inferforge.records.log import Record
 from inferforge.records.user import user_at_host
-from inferforge.store.index import Entry, Index, Row, transaction
+from inferforge.store.index import Index
+from inferforge.store.index import row_of as row_of
+from inferforge.store.indexer import Indexer
+from inferforge.store.indexer import from_index as from_index
 from inferforge.store.replays import REPLAY, WithReplays
+from inferforge.store.scrub import clean as clean
+from inferforge.store.scrub import scrub as scrub
 from inferforge.store.sharing import Sharing
 from inferforge.store.trips import Trip, Trips
 from inferforge.tasks.contract import Contract
 from inferforge.tasks.events import AnyEvent, Created, Taken
 from inferforge.tasks.holding import check_holder, elsewhere, is_work
-from inferforge.tasks.life import ANYONE, HARNESS, Actor, allow
+from inferforge.tasks.life import HARNESS, Actor, allow
 from inferforge.tasks.state import Task, fold
 
 T = TypeVar("T")
 MANY = 500  # records, which take long enough to index that it is said
-_NO_ROOM = tuple(f"SQLITE_{name}" for name in ("FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY"))
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
-_FROZEN = ("contract", "point", "changes", "baseline", "candidate")
 
 
 def new_id() -> str:
@@ -53,7 +53,7 @@ class Store:
         self.sharing = Sharing(scratch / "team")
         self.journal = WithReplays(journal, scratch / "locks" / "journal", self.sharing)
         self.scratch, self.trips = scratch, Trips(scratch / "trips")
-        self._index, self._markers = scratch / "index.sqlite", scratch / "dirty"
+        self._indexer = Indexer(self.journal, scratch, self.records, self._locked, self.indexing)
         self.search_index = scratch / "search.sqlite"
         self.progress = Progress()
 
@@ -63,7 +63,10 @@ class Store:
 
     def resolve(self, prefix: str) -> str:
         """The one id that starts with `prefix`."""
-        found = self.journal.ids(prefix.lower()) if re.fullmatch(r"[a-zA-Z0-9]+", prefix) else []
+        name, is_name = prefix.lower(), re.fullmatch(r"[a-zA-Z0-9]{1,64}", prefix)
+        if is_name and self.journal.logs(name).is_dir():  # a whole id needs no listing
+            return name
+        found = self.journal.ids(name) if is_name else []
         if len(found) > 1:
             raise BadInput(f'{len(found)} Tasks start with "{prefix}".', suggest("", found))
         if not found:
@@ -155,13 +158,13 @@ class Store:
             self.check_ours(task)
             try:
                 for record in map(log.decoder_of(AnyEvent).decode, lines):
-                    role = next((each for each in ANYONE if each == record.actor.partition(":")[0]), None)
-                    if not role or (record.v, record.clock) != (log.FORMAT, task.clock + 1) or not record.at.tzinfo:
+                    actor, is_next = Actor.of(record.actor), (record.v, record.clock) == (log.FORMAT, task.clock + 1)
+                    if not is_next or str(actor) != record.actor or not record.at.tzinfo:
                         raise ForgeError(f"record {record.clock} does not follow record {task.clock}.")
-                    allow(task, record.event, Actor(role))
+                    allow(task, record.event, actor)
                     vet(record.event)
                     fold(task.id, [record], task)
-            except (ForgeError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            except (ForgeError, *log.UNREADABLE) as error:
                 cause = error.message if isinstance(error, ForgeError) else f"{error}."
                 hint = f"To go on from its last sync: iforge sync {task.id} --take-back"
                 raise ForgeError(f"the records from {trip.node.name} are refused: {cause}", hint, rule="G3") from None
@@ -177,41 +180,11 @@ class Store:
 
     def query(self, ask: Callable[[Index], T]) -> T:
         """Read from an index that agrees with the logs."""
-        return from_index(self._index, lambda path: self._query(ask) if path else self._query_afresh(ask))
-
-    def _query_afresh(self, ask: Callable[[Index], T]) -> T:
-        with transaction(Path(":memory:"), write=True) as index:
-            index.reset()
-            index.refresh(self.journal.ids(), self._project)
-            return ask(index)
+        return self._indexer.query(ask)
 
     def drop_indexes(self) -> None:
-        for path in (self._index, self.search_index):
+        for path in (self._indexer.path, self.search_index):
             path.unlink(missing_ok=True)
-
-    def _query(self, ask: Callable[[Index], T]) -> T:
-        make_folder(self._markers)
-        head = self.journal.head()
-        with transaction(self._index, write=False) as index:
-            if index.head == head and not any(self._markers.iterdir()):
-                return ask(index)
-        for marker in list(self._markers.iterdir()):
-            with self._locked(marker.name):
-                self._reindex(marker.name, self._project)
-        with transaction(self._index, write=True) as index:
-            self.indexing(len(stale := list(self._stale(index, head))), "of Tasks")
-            index.refresh(stale, self._project)
-            index.set_head(head)
-            return ask(index)
-
-    def _stale(self, index: Index, head: str) -> Iterable[str]:
-        if index.head == head:
-            return ()
-        with suppress(GitError):
-            if index.head and head:
-                return self.journal.changed(index.head, head)
-        index.reset()
-        return self.journal.ids()
 
     def lock(self, name: str) -> Path:
         return self.scratch / "locks" / name
@@ -225,9 +198,7 @@ class Store:
 
     def mark(self, task_id: str) -> None:
         """Its logs are about to change."""
-        make_folder(self._markers)
-        (self._markers / task_id).touch()
-        sync_folder(self._markers)
+        self._indexer.mark(task_id)
 
     def _write(self, task: Task, lines: Sequence[bytes], clone: str) -> Task:
         self.mark(task.id)
@@ -241,23 +212,8 @@ class Store:
                 sync_folder(path.parent.parent)
             else:
                 log.append(path, lines)
-        with suppress(sqlite3.Error):  # the events are safe, and the marker stays for the next reader
-            self._reindex(task.id, lambda _: _entry(task))
+        self._indexer.wrote(task)
         return task
-
-    def _reindex(self, task_id: str, project: Callable[[str], Entry | None]) -> None:
-        with transaction(self._index, write=True) as index:
-            if index.head is not None and not task_id.startswith(REPLAY):  # with no head, the next reader builds it all
-                index.refresh([task_id], project)
-        (self._markers / task_id).unlink(missing_ok=True)
-
-    def _project(self, task_id: str) -> Entry | None:
-        try:
-            return _entry(fold(task_id, self.records(task_id))) if self.journal.logs(task_id).is_dir() else None
-        except log.Newer:
-            raise
-        except ForgeError as error:
-            return Row(task_id, "", "", "damaged", str(error), None, None, "", ""), [], []
 
     @property
     def clone(self) -> str:
@@ -282,23 +238,6 @@ class Store:
         write_whole(self.scratch / "clone", new_id().encode())
 
 
-def from_index(path: Path, read: Callable[[Path | None], T]) -> T:
-    """A damaged index is made again. Where none can be written, `read` gets no path, and makes one in memory."""
-    try:
-        try:
-            return read(path)
-        except (sqlite3.DatabaseError, *log.UNREADABLE) as error:
-            if getattr(error, "sqlite_errorname", "").startswith(_NO_ROOM):
-                raise
-            path.unlink(missing_ok=True)
-            return read(path)
-    except (OSError, sqlite3.OperationalError):
-        try:
-            return read(None)
-        except sqlite3.Error as error:
-            raise ForgeError(f"{path}: {error}.", "Check that Python's SQLite has FTS5.") from None
-
-
 def task_in(place: str) -> str | None:
     """The Task whose logs lie in this folder of the Journal."""
     return place.rpartition("/")[2] if place.startswith(("tasks/", "replays/")) else None
@@ -316,38 +255,3 @@ def _taken(task: Task, actor: Actor, events: Iterable[AnyEvent], at: datetime) -
         fold(task.id, [record], task)
         lines.append(msgspec.json.encode(record))
     return lines
-
-
-def _entry(task: Task) -> Entry:
-    return row_of(task), list(edges_of(task)), task.moves
-
-
-def row_of(task: Task) -> Row:
-    contract, times = (
-        task.contract,
-        (at.isoformat(timespec="microseconds") for at in (task.created, task.updated)),
-    )
-    row = Row(
-        task.id, contract.title, contract.type, task.state, task.reason, contract.key, contract.workstream, *times
-    )
-    return row._replace(flagged=" ".join(dict.fromkeys(flag.retraction for flag in task.flags)), author=task.author)
-
-
-def scrub(data: Any) -> Any:
-    """Plain data with every secret removed. Points and Contracts that hold one were refused, and stay as they are."""
-    from inferforge.guard.secrets import redact, secret_values
-
-    known = secret_values(os.environ)
-
-    def walk(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: v if k in _FROZEN and isinstance(v, dict) else walk(v) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            return [walk(item) for item in value]
-        return redact(value, known) if isinstance(value, str) else value
-
-    return walk(data)
-
-
-def clean(event: T) -> T:
-    return msgspec.convert(scrub(msgspec.to_builtins(event)), type(event))
