@@ -18,6 +18,9 @@ class ForgeError(Exception):
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".strip()
 
+    def as_json(self) -> dict[str, object]:
+        return {"error": {"rule": self.rule, "message": self.message, "hint": self.hint}}
+
 
 class BadInput(ForgeError):
     """The input is wrong. `at` is the path to the value; whoever read the file turns it into a line."""

@@ -1,6 +1,7 @@
 """Anybody's text, made fit to show."""
 
 import re
+from unicodedata import east_asian_width
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -19,3 +20,13 @@ def flat(text: str, limit: int) -> str:
     """With single spaces, in at most `limit` characters."""
     words = " ".join(text.split())
     return words if len(words) <= limit else words[: limit - 1] + "…"
+
+
+def printable(text: str, limit: int) -> str:
+    """As `flat`, with a space for each character that cannot be seen."""
+    return flat(text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text), limit)
+
+
+def width(text: str) -> int:
+    """In columns."""
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)

@@ -4,11 +4,12 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from inferforge.config.text import MEGABYTE, decode
+from inferforge.config.text import MEGABYTE, decode, read_bytes
 from inferforge.errors import BadInput, suggest
 
 MAX_BYTES, MAX_LINES, MAX_LINE, MAX_COLUMNS = 256 * MEGABYTE, 1_000_000, 16 * MEGABYTE, 1000
@@ -19,15 +20,27 @@ _MMLU = ["question", "a", "b", "c", "d", "answer"]  # its files have no header
 Row = dict[str, Any]
 
 
+def read_file(path: Path) -> bytes:
+    check_size(data := read_bytes(path, MAX_BYTES), str(path))
+    return data
+
+
+def check_size(data: bytes, name: str) -> None:
+    """For a table that is being brought in. One that a Contract has frozen is read whatever today's limits are."""
+    for number, line in enumerate(_split(data), 1):
+        if number > MAX_LINES:
+            raise BadInput(f"{name}: the file has more than {MAX_LINES:,} lines.", "Keep a sample of its rows.")
+        if len(line) > MAX_LINE:
+            raise BadInput(f"{name}:{number}: the line is longer than {MAX_LINE // MEGABYTE} MB.", "Give each row one.")
+
+
 def read_prompts(data: bytes, name: str) -> tuple[str, ...]:
     return tuple(cell(row, QUESTIONS, place) for place, row in read_rows(data, name, [QUESTIONS]))
 
 
 def read_rows(data: bytes, name: str, wanted: list[tuple[str, ...]]) -> Iterator[tuple[str, Row]]:
     """Each row with its FILE:LINE. `wanted` has the names that each needed column may go by."""
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if data.count(b"\n") > MAX_LINES:
-        raise BadInput(f"{name}: the file has more than {MAX_LINES:,} lines.", "Keep a sample of its rows.")
+    check_size(data, name)
     first = next(filter(None, map(str.strip, _lines(data, name))), "")
     is_json = first.startswith(("{", "[")) or name.lower().endswith(".jsonl")
     rows = _jsonl(_lines(data, name), name) if is_json else _csv(_lines(data, name), name, wanted, first)
@@ -38,12 +51,13 @@ def read_rows(data: bytes, name: str, wanted: list[tuple[str, ...]]) -> Iterator
         raise BadInput(f"{name}:1: the dataset has no rows.", "Add at least one.")
 
 
+def _split(data: bytes) -> Iterable[bytes]:
+    return io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+
+
 def _lines(data: bytes, name: str) -> Iterator[str]:
     """One at a time: as one text, a file with a single emoji would take four times its size."""
-    for number, line in enumerate(io.BytesIO(data), 1):
-        if len(line) > MAX_LINE:
-            raise BadInput(f"{name}:{number}: the line is longer than {MAX_LINE // MEGABYTE} MB.", "Give each row one.")
-        yield decode(line, name, number)
+    return (decode(line, name, number) for number, line in enumerate(_split(data), 1))
 
 
 def names_of(given: str | None, usual: tuple[str, ...]) -> tuple[str, ...]:

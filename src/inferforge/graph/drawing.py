@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from inferforge.graph.picture import Node, Picture
-from inferforge.lines import flat
+from inferforge.lines import printable
 
 NOT_TAKEN = ("rejected", "abandoned", "superseded", "handed_off")
 _FILLS = {"verified": "#d9f2dd", "delivered": "#b5e3bd", "running": "#d6ebff", "waiting": "#fff3c4"}
@@ -12,7 +12,7 @@ _FILLS |= dict.fromkeys(NOT_TAKEN, "#f2f2f2") | {"rejected": "#fde3e1"}
 
 
 def _short(text: str, limit: int = 60) -> str:
-    return flat("".join(c if c.isprintable() else " " for c in text), limit)
+    return printable(text, limit)
 
 
 def _label(node: Node) -> list[str]:

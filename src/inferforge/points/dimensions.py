@@ -71,6 +71,11 @@ def changes_between(a: Point, b: Point) -> Changes:
     return {name: new for name, (_, new) in differences(a, b).items()}
 
 
+def says_nothing(name: str, value: object) -> bool:
+    """Whether it is a role's degree of 1, which is not worth showing."""
+    return name.startswith("topology.roles") and value == 1
+
+
 def show_value(value: object) -> str:
     if value is None:
         return "unset"

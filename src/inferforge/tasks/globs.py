@@ -11,6 +11,11 @@ def tidy(glob: str) -> str:
     return re.sub(r"^(\./)+", "", glob.strip()).rstrip("/")
 
 
+def top(glob: str) -> str:
+    """The folders before its first wildcard; all of it, if it has none."""
+    return re.sub(r"[^/]*[*?].*", "", tidy(glob))
+
+
 def _pattern(part: re.Match[str]) -> str:
     """What stands between two like wildcards is taken where it first fits, or each would multiply the time."""
     if between := part[1] or part[2]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 
-from inferforge.tasks.contract import Command, Draft, Kernel
+from inferforge.tasks.contract import CheckSpec, Command, Draft, Kernel
 from inferforge.tasks.globs import matcher, tidy
 
 # What decides which tests run and how, or stands in for the runner. It is the check's, whatever `files` says.
@@ -18,6 +18,11 @@ _SCRIPT = re.compile(
     r"(?:^|[;&|(\n]|\b(?:python[\d.]*|(?:ba|z)?sh|source|exec|torchrun)(?:\s+-[^cm\s]\S*)*)\s*(?:\w+=\S*\s+)*"
     r"(?:-m\s+(?P<module>[\w.]+)|(?!\S*(?:python[\d.]*|/sh|/bash)\s)(?P<path>[\w./-]*[./][\w./-]+))"
 )
+
+
+def in_workspace(spec: CheckSpec) -> tuple[str, ...]:
+    """The globs of those that lie in the workspace, and in no repo."""
+    return (spec.files or ()) if isinstance(spec, Command) and not spec.repo else ()
 
 
 def of_check(spec: Command | Kernel, draft: Draft) -> Callable[[str, str], bool]:
