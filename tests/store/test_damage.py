@@ -119,6 +119,39 @@ def test_a_line_that_is_in_no_commit_takes_a_task_back_but_leaves_the_other_note
     )
 
 
+def write_in_both(kept, words):
+    kept.store.append(OPEN, ME, *map(Clarified, words))
+    notes(kept.store).append(ME, *(Noted(f"n-{word}", word, {}) for word in words))
+    return [each / f"{kept.store.clone}.jsonl" for each in (kept.store.journal.logs(OPEN), kept.root / "journal/notes")]
+
+
+def in_both(kept):
+    return "".join(kept.store.load(OPEN).clarifications), "".join(note.text for note in notes(kept.store).events()[1:])
+
+
+def test_what_one_repair_took_out_the_next_does_not_bring_back(kept):
+    for path in (paths := write_in_both(kept, "abcde")):
+        harm(path, "zeros")
+    kept.store.journal.checkpoint("With the damage")
+    repair(kept)
+    kept.store.append(OPEN, ME, Clarified("x"))
+    kept.store.journal.checkpoint("More")
+    for path in paths:
+        harm(path, "twice")
+    repair(kept)
+    assert in_both(kept) == ("abcx", "abce")
+
+
+def test_what_was_written_after_a_cut_is_not_spliced_into_what_was_cut(kept):
+    paths = write_in_both(kept, "abcde")
+    kept.store.journal.checkpoint("Whole")
+    for path in paths:
+        harm(path, "cut")
+    write_in_both(kept, "xyz")
+    repair(kept)
+    assert in_both(kept) == ("abcde", "abcdexyz")
+
+
 @pytest.mark.parametrize(
     ("pattern", "named", "step"),
     [
