@@ -1,8 +1,11 @@
+import tracemalloc
+import zlib
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
 
+from inferforge.records import blobs as blobs_module
 from inferforge.records import log
 from inferforge.records.blobs import Blobs
 
@@ -49,3 +52,20 @@ def test_a_blob_that_was_swapped_is_not_served(tmp_path):
     for name in (first, second):
         with pytest.raises(log.Damaged):
             blobs.get(name)
+
+
+def test_a_large_blob_is_held_in_memory_only_if_it_is_the_right_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(blobs_module, "AT_ONCE", 1000)
+    blobs = Blobs(tmp_path)
+    name = blobs.put(b"x" * 5000)
+    assert blobs.get(name) == b"x" * 5000
+    bomb = zlib.compress(bytes(16 << 20), wbits=31)
+    for packed in (bomb, bomb[:5000]):
+        blobs.path(name).write_bytes(packed)
+        tracemalloc.start()
+        try:
+            with pytest.raises(log.Damaged):
+                blobs.get(name)
+            assert tracemalloc.get_traced_memory()[1] < 8 << 20
+        finally:
+            tracemalloc.stop()

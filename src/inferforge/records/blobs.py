@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,8 @@ import msgspec
 from inferforge.records.files import write_whole
 from inferforge.records.log import Damaged
 from inferforge.records.shelf import Shelf
+
+AT_ONCE = 64 << 20  # bytes that are unpacked before they are known to be the right ones
 
 
 def digest(data: bytes) -> str:
@@ -82,7 +85,12 @@ def _key(name: str) -> str:
 
 
 def _unpacked(name: str, packed: bytes) -> bytes | None:
-    with suppress(zlib.error):
-        if digest(data := zlib.decompress(packed, wbits=31)) == name:
-            return data
+    with suppress(zlib.error, OSError, EOFError):
+        if len(data := zlib.decompressobj(wbits=31).decompress(packed, AT_ONCE)) < AT_ONCE:
+            return data if digest(data) == name else None
+        import gzip
+        import hashlib
+
+        if hashlib.file_digest(gzip.GzipFile(fileobj=BytesIO(packed)), "sha256").hexdigest() == name:
+            return zlib.decompress(packed, wbits=31)
     return None
