@@ -193,7 +193,8 @@ def read_settings(path: Path, repos: list[str]) -> Settings:
             for key in ("idle_window", "max_gap", "lost_after"):
                 seconds(getattr(settings.registry, key), ("registry", key))
             seconds(settings.capability.every or 1, ("capability", "every"))
-            _check_team(settings.team) if settings.team else None
+            if settings.team:
+                _check_team(settings.team)
             known = [*settings.agents, "claude", "codex"]
             for name in set(settings.guard.reviewers or ()) - set(known):
                 raise BadInput(f'there is no agent "{name}".', suggest(name, known), at=("guard", "reviewers"))

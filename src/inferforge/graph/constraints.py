@@ -59,7 +59,10 @@ class Lifted(Event, frozen=True):
 def in_force(events: Iterable[Constrained | Lifted]) -> list[Constrained]:
     found: dict[str, Constrained] = {}
     for event in events:
-        found.update({event.id: event}) if isinstance(event, Constrained) else found.pop(event.id, None)
+        if isinstance(event, Constrained):
+            found[event.id] = event
+        else:
+            found.pop(event.id, None)
     return list(found.values())
 
 

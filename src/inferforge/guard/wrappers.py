@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from inferforge.errors import BadInput
@@ -69,10 +70,14 @@ def after_options(words: list[str], valued: str) -> list[str]:
 
 def plain_words(words: list[str], valued: str = "") -> list[str]:
     """Those that are not options, wherever they stand."""
-    found = []
-    while words := after_options(words, valued):
-        found.append(words[0])
-        words = words[1:]
+    found, takes, rest = list[str](), valued.split(), iter(words)
+    for word in rest:
+        if word == "--":
+            found += islice(rest, 1)
+        elif word == "-" or not word.startswith("-"):
+            found.append(word)
+        elif word in takes:
+            next(rest, None)
     return found
 
 

@@ -58,13 +58,15 @@ def make_folder(folder: Path) -> None:
 
 def write_whole(path: Path, data: bytes, *, durably: bool = True) -> None:
     """A reader sees the old content or all of the new."""
-    make_folder(path.parent) if durably else None
+    if durably:
+        make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(_create(draft, os.O_WRONLY, 0o666), "wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno()) if durably else None
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     except BaseException as error:
         if isinstance(error, OSError):
@@ -72,7 +74,8 @@ def write_whole(path: Path, data: bytes, *, durably: bool = True) -> None:
         with suppress(OSError):
             draft.unlink()
         raise
-    sync_folder(path.parent) if durably else None
+    if durably:
+        sync_folder(path.parent)
 
 
 def cache_folder() -> Path:

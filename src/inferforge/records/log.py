@@ -98,12 +98,15 @@ def read(folder: Path, decoder: "msgspec.json.Decoder[Record[E]]", *, whole: boo
         for number, line in enumerate(whole_lines(path.read_bytes()), 1):
             if (record := decode(line, decoder, path, number)).clock <= last:
                 raise Damaged(f"{path}:{number}: damaged record (it is repeated, or out of order).", REPAIR)
-            found.append((last := record.clock, path, number, record))
-    found.sort(key=lambda each: each[0])
-    for last, (now, path, number, _) in zip((0, *(each[0] for each in found)), found, strict=False):
-        if now > last + 1 and whole:
+            found.append((record, path, number))
+            last = record.clock
+    found.sort(key=lambda each: each[0].clock)
+    last = 0
+    for record, path, number in found:
+        if whole and record.clock > last + 1:
             raise Gap(f"{path}:{number}: record {last + 1}, which comes before this line, is missing.", REPAIR)
-    return [each[3] for each in found]
+        last = record.clock
+    return [record for record, _, _ in found]
 
 
 def readable(lines: Sequence[bytes], decoder: "msgspec.json.Decoder[Record[E]]", place: Path) -> dict[bytes, Record[E]]:

@@ -43,7 +43,8 @@ class Shelf:
 
     def set_up(self) -> None:
         with self._reaching():
-            self._folder.mkdir(exist_ok=True) if self._folder else None
+            if self._folder:
+                self._folder.mkdir(exist_ok=True)
             self._write(_MARK, b"A team's blobs are here, each named by its SHA-256.\n")
 
     def check(self) -> None:
@@ -53,14 +54,16 @@ class Shelf:
                 raise Offline(f"the team's blobs are not at {self.place}.", hint)
 
     def put(self, key: str, data: bytes) -> None:
-        self.check() if self._folder else None
+        if self._folder:
+            self.check()
         with self._reaching():
             self._write(key, data)
 
     def get(self, key: str) -> bytes | None:
         with self._reaching():
             found = self._read(key)
-        self.check() if found is None else None
+        if found is None:
+            self.check()
         return found
 
     def _read(self, key: str) -> bytes | None:

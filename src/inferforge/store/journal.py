@@ -95,7 +95,9 @@ class Journal(Repository):
         found = {}
         for path, old in zip(paths, self.contents([f"{commit}:{path}" for path in paths]), strict=True):
             now = file.read_bytes() if (file := self.folder / path).exists() else b""
-            was = (old or b"")[: (old or b"").rfind(b"\n") + 1 if is_log(path) else None]
+            was = old or b""
+            if is_log(path):  # a torn last line may go
+                was = was[: was.rfind(b"\n") + 1]
             if not now.startswith(was):
                 found[path] = next(n for n, (a, b) in enumerate(zip_longest(*map(BytesIO, (was, now))), 1) if a != b)
         return found
@@ -114,4 +116,5 @@ class Journal(Repository):
             with locked(self.lock), suppress(FileNotFoundError):  # each git of ours holds that until it ends
                 made = path.stat().st_mtime
                 time.sleep(min(max(made + STALE - time.time(), 0), STALE))
-                path.unlink() if path.stat().st_mtime == made else None
+                if path.stat().st_mtime == made:
+                    path.unlink()

@@ -38,7 +38,10 @@ class Sharing:
         return None
 
     def join(self, team: Team | None) -> None:
-        write_whole(self._note, msgspec.json.encode(team)) if team else self._note.unlink(missing_ok=True)
+        if team:
+            write_whole(self._note, msgspec.json.encode(team))
+        else:
+            self._note.unlink(missing_ok=True)
 
     def shelf(self) -> Shelf | None:
         return self._shelves.setdefault(team.blobs, Shelf(team.blobs)) if (team := self.team) else None

@@ -1,7 +1,6 @@
 """From a Draft to a Contract: everything is checked and every default spelt out before work starts (T4, V1)."""
 
 import re
-from itertools import count
 from pathlib import PurePosixPath
 from typing import get_args
 
@@ -53,8 +52,7 @@ def freeze(draft: Draft, files: dict[str, str]) -> Contract:
         draft = _for_capability(draft)
     is_drafting = draft.type == "plan" and DRAFTS in draft.exit.artifacts
     if is_drafting and not draft.delivers_drafts:
-        name = next(name for number in count() if (name := "drafts" + "_" * number) not in draft.verification)
-        draft = replace(draft, verification={name: Drafts()} | draft.verification)
+        draft = replace(draft, verification={_free_name("drafts", draft): Drafts()} | draft.verification)
     if draft.delivers_drafts and not is_drafting:
         raise BadInput(f"a drafts check is for a Plan with {DRAFTS} in exit.artifacts.", at=("verification",))
     if draft.type in _DOCUMENTS and draft.exit.artifacts and Citations() not in draft.verification.values():
@@ -66,6 +64,12 @@ def freeze(draft: Draft, files: dict[str, str]) -> Contract:
         checks[f"{name}_answers" if "answers" in checks else "answers"] = Agreement(point=checks[name].point)
     draft = replace(draft, verification=checks)
     return Contract(**asdict(draft), added=default_gates(draft), files=files)
+
+
+def _free_name(name: str, draft: Draft) -> str:
+    while name in draft.verification:
+        name += "_"
+    return name
 
 
 def _for_capability(draft: Draft) -> Draft:
@@ -83,9 +87,7 @@ def _for_capability(draft: Draft) -> Draft:
         hint = "Remove it: the Skills of every repo are in that copy."
         raise BadInput(f"{SKILLS} is the name of its copy of the baseline.", hint, at=("context", "repos"))
     if "replay" not in kinds:
-        checks = checks | {
-            next(name for number in count() if (name := "replay" + "_" * number) not in checks): Replay()
-        }
+        checks = checks | {_free_name("replay", draft): Replay()}
     return replace(
         draft,
         verification=dict(sorted(checks.items(), key=lambda pair: pair[1].kind == "replay")),  # the dearest comes last

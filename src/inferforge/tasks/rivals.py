@@ -124,7 +124,10 @@ def _writes(ours: Records) -> list[list[Record[AnyEvent]]]:
         write, last = list(group), found[-1][-1].event if found else None
         is_its_start = isinstance(last, Taken) and not last.after and isinstance(write[0].event, Started)
         is_its_effect = isinstance(last, Decided) and write[0].actor == str(CLERK)  # the end of a Plan's review
-        found[-1].extend(write) if is_its_start or is_its_effect else found.append(write)
+        if is_its_start or is_its_effect:
+            found[-1] += write
+        else:
+            found.append(write)
     return found
 
 
@@ -133,7 +136,8 @@ def _adapted(task: Task, write: Records, clone: str) -> Iterator[Record[AnyEvent
     last = write[-1]
     if _is_person(last) and isinstance(last.event, Moved) and last.event.to in ("abandoned", "superseded", *ENDINGS):
         yield from (each for each in write[:-1] if not isinstance(each.event, Closed))
-        yield from [replace(last, event=Closed(last.event.reason))] * bool(task.block and task.state in UNFINISHED)
+        if task.block and task.state in UNFINISHED:
+            yield replace(last, event=Closed(last.event.reason))
         yield last
         return
     for record in write:
@@ -159,7 +163,8 @@ class _Rebase:
         count = len(self.records)
         try:
             for record in write:
-                check_holder(self.task, record.event, Actor.of(record.actor), self._clone) if is_ours else None
+                if is_ours:
+                    check_holder(self.task, record.event, Actor.of(record.actor), self._clone)
                 allow(self.task, record.event, Actor.of(record.actor))
                 self.records.append(replace(record, v=FORMAT, clock=self.task.clock + 1))
                 fold(self.task.id, self.records[-1:], self.task)
