@@ -159,12 +159,13 @@ class Index:
         return self._rows(f"{where} ORDER BY updated DESC LIMIT ?", after, limit), count
 
     def in_play(self, since: str, ids: Iterable[str]) -> list[Row]:
-        """The unfinished Tasks, with those that they import or follow; those that changed `since`; and `ids`."""
+        """The unfinished Tasks, with those that they import or follow; the gates; those changed `since`; and `ids`."""
         unfinished = f"SELECT id FROM tasks WHERE state IN {(*UNFINISHED, 'damaged')}"
         behind = f"""WITH RECURSIVE line (id) AS (
                 {unfinished} UNION SELECT source FROM line JOIN edges ON owner = line.id WHERE does = 'redirects')
             SELECT id FROM line
             UNION SELECT source FROM edges WHERE owner IN ({unfinished}) AND kind = 'handoff'
+            UNION SELECT id FROM tasks WHERE standing = {GATE}
             UNION SELECT id FROM tasks WHERE updated >= ? UNION SELECT value FROM json_each(?)"""
         return self._rows(f"WHERE id IN ({behind}) ORDER BY +updated DESC, id", since, json.dumps([*ids]))
 

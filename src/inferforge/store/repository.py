@@ -15,7 +15,9 @@ PATIENCE = 45  # seconds, for one fetch or push
 class Repository:
     """git on one `.git` folder. If that is damaged, git does not look upward for another."""
 
-    def __init__(self, folder: Path, inner: str = ".git", *, of: str = "the Registry", rule: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, inner: str = ".git", *, of: str = "the repository", rule: str | None = None
+    ) -> None:
         """An error says that the remote is that `of` something, and cites the `rule` that needs it."""
         self.folder, self._env, self._of, self._rule = folder, AS_HARNESS | {"GIT_DIR": inner}, of, rule
         self.patience: float = PATIENCE
@@ -31,8 +33,7 @@ class Repository:
             from inferforge.guard.secrets import redact
 
             what = f"cannot {verb} {'from' if verb == 'fetch' else 'to'} {self._of}'s remote, {url}: {error.cause}"
-            rule = "N1" if self._of == "the Registry" else self._rule
-            raise Offline(redact(what), "Check the network, and your access to it.", rule=rule) from None
+            raise Offline(redact(what), "Check the network, and your access to it.", rule=self._rule) from None
 
     def contents(self, names: Sequence[str]) -> list[bytes | None]:
         """Each `REVISION:PATH` or id, if it is a file."""

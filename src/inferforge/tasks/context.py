@@ -28,12 +28,10 @@ class Conflict(NamedTuple):
         return f"{self.place}: Task {self.task} conflicts with {rivals}"
 
 
-def items(
-    task: Task, sources: Sequence[Task], before: Task | None, barred: Sequence[Returned]
-) -> tuple[ContextItem, ...]:
-    """`before` is the Task that this one follows, whose memory it keeps."""
+def items(task: Task, sources: Sequence[Task], barred: Sequence[Returned]) -> tuple[ContextItem, ...]:
+    """`sources` are the Tasks that it follows, whose memory it keeps, and then its imports."""
     found = [ContextItem(note, "Custom Setup", "assumed") for note in task.contract.context.notes]
-    found += [item for source in (before, *sources) if source for item in _imported(source)]
+    found += [item for source in sources for item in _imported(source)]
     if event := task.returned:
         found += [ContextItem(f"found wanting: {text}", f"Task {event.by}", "verified") for text in event.findings]
     for event in barred:

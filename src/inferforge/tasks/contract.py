@@ -41,7 +41,7 @@ class CheckSpec(Schema, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def needs_server(self) -> bool:
-        return True
+        return not isinstance(self, Kernel | _OfWords)
 
     @property
     def is_quick(self) -> bool:
@@ -136,10 +136,6 @@ class Kernel(CheckSpec, frozen=True, tag="kernel"):
     timeout: Duration = "10m"
 
     @property
-    def needs_server(self) -> bool:
-        return False
-
-    @property
     def files(self) -> tuple[str, ...]:
         return (self.inputs,)
 
@@ -150,23 +146,15 @@ class Stability(CheckSpec, frozen=True, tag="stability"):
 
 
 class Review(CheckSpec, frozen=True, tag="review"):
-    @property
-    def needs_server(self) -> bool:
-        return False
+    pass
 
 
 class Citations(CheckSpec, frozen=True, tag="citations"):
-    @property
-    def needs_server(self) -> bool:
-        return False
+    pass
 
 
 class Drafts(CheckSpec, frozen=True, tag="drafts"):
     """A Plan's DRAFTS could be made into Tasks."""
-
-    @property
-    def needs_server(self) -> bool:
-        return False
 
 
 class Decisions(CheckSpec, frozen=True, tag="decisions"):
@@ -178,10 +166,6 @@ class Decisions(CheckSpec, frozen=True, tag="decisions"):
     scanned: str = ""  # the time at which its delta of the Journal ends
     models: dict[str, str] = {}  # the agents and models in use
 
-    @property
-    def needs_server(self) -> bool:
-        return False
-
 
 class Replay(CheckSpec, frozen=True, tag="replay"):
     """Reference Tasks do no worse with a change to the Skills and Tools than without it."""
@@ -190,10 +174,6 @@ class Replay(CheckSpec, frozen=True, tag="replay"):
     repeats: Annotated[int, Meta(ge=1, le=50)] = 2  # of each, on either side
     blocks: Count = 3  # for one replay
     agent: Text | None = None
-
-    @property
-    def needs_server(self) -> bool:
-        return False
 
 
 class Plugin(CheckSpec, frozen=True, tag="plugin"):
