@@ -11,8 +11,11 @@ from support.evaluated import evaluated
 from support.forge import until
 from support.service import Service
 
+from inferforge.engines.machine import exclusive_use
 from inferforge.loop.driver import is_driven
-from inferforge.ops import release, steer
+from inferforge.ops import release, steer, views
+from inferforge.progress import Progress
+from inferforge.records.files import is_locked
 from inferforge.tasks.events import Handoff
 
 
@@ -54,6 +57,29 @@ def test_a_handoff_goes_on_with_its_agent_and_an_answer_needs_no_second_run(codi
     coding.prepare("stop", new)
     steer.pause(desk.person, new, "") if desk.store.load(new).state == "running" else None
     assert coding.json("task", "resume", new)["next"] == f"iforge run {new} --detach"
+
+
+def test_an_open_task_names_an_agent_only_where_none_is_configured(coding):
+    def steps():
+        return {coding.json("task", "show", task_id)["next"], coding.json("status")["open"][0]["next"]}
+
+    task_id = coding.code_task()
+    by_hand = f", or by hand: cd $(iforge task path {task_id})"
+    assert steps() == {f"iforge run {task_id} --agent claude{by_hand}"}
+    coding.agent("end --question Which?")
+    assert steps() == {f"iforge run {task_id}{by_hand}"}
+
+
+def test_status_says_that_a_task_waits_for_another_measurement(workspace, monkeypatch):
+    check = """{kind: command, run: "echo '{\\"speed\\": 1}'"}"""
+    task_id = workspace.task(f"verification: {{bench: {check}}}\nacceptance: [bench.speed >= +5%]")
+    monkeypatch.setenv("XDG_CACHE_HOME", workspace.env["XDG_CACHE_HOME"])
+    person = Desk(workspace).person
+    with exclusive_use(None, Progress()):
+        verifying = workspace.start("verify", task_id)
+        until(lambda: any("another measurement" in each["reason"] for each in views.status(person)["running"]))
+    verifying.communicate()
+    assert not is_locked(person.workspace.queue_lock(task_id))
 
 
 def test_a_planned_release_is_one_command_away_and_names_the_service(forge):

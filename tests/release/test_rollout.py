@@ -9,7 +9,7 @@ from inferforge.errors import ForgeError
 from inferforge.graph.edges import edges_of
 from inferforge.loop.brief import brief
 from inferforge.loop.driver import is_driven
-from inferforge.ops import define, release, running, servers, steer, work
+from inferforge.ops import define, processes, release, running, steer, work
 from inferforge.ops.caller import Caller
 from inferforge.ops.constraints import constrain
 from inferforge.ops.inputs import read_point
@@ -193,8 +193,8 @@ def test_its_loop_is_stopped_only_by_name_and_that_says_so_too(desk, monkeypatch
     desk.chat.declare(hold="1d")
     running.run_detached(desk.person, [task := desk.with_a_canary()], None)
     until(lambda: is_driven(desk.workspace, task.id))
-    assert servers.stop(desk.person, None) == [] and is_driven(desk.workspace, task.id)
-    servers.stop(desk.person, task.id)
+    assert processes.stop(desk.person, None) == [] and is_driven(desk.workspace, task.id)
+    processes.stop(desk.person, task.id)
     assert "25% of chat, and nothing is watching it" in desk.notes.lines[-1]
 
 

@@ -60,7 +60,10 @@ def ab(caller: Caller, asked: Comparison) -> tuple[Verdict, str | None]:
     task, order = abroad.passing(f"ab-{frozen.id}", frozen.contract, changes), Order(subject="", is_attempt=False)
     ask = abroad.ask_for(caller.workspace, task, order) if asked.nodes or root.locate(caller.cwd) else None
     for point in points:
-        check_topology(point) if ask else check_deployable(point)
+        if ask:
+            check_topology(point)
+        else:
+            check_deployable(point)
     if ask and not asked.save:
         for data in frozen.datasets.values():
             caller.store.journal.blobs.put(data)
@@ -163,8 +166,6 @@ def _verify(caller: Caller, frozen: Frozen, changes: Changes, given: tuple[Endpo
     finally:
         if not keep:
             shutil.rmtree(folder)
-    return (
-        msgspec.structs.replace(verdict, notes=(*verdict.notes, f"The servers' logs are in {folder}."))
-        if keep
-        else verdict
-    )
+    if not keep:
+        return verdict
+    return msgspec.structs.replace(verdict, notes=(*verdict.notes, f"The servers' logs are in {folder}."))

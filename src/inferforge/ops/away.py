@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from inferforge.delivery.scheduler_loops import loops_of
+from inferforge.delivery.detached import loops_of
 from inferforge.errors import BadInput, ForgeError
 from inferforge.launch import ssh
 from inferforge.launch.base import Ending, Run
@@ -21,8 +21,9 @@ from inferforge.launch.node import Node, Unreached
 from inferforge.launch.remote import RemoteRun
 from inferforge.launch.site import Site
 from inferforge.loop import abroad, away, holding, homing
-from inferforge.loop.driver import checkpoint, save, take_snapshot, wake
+from inferforge.loop.driver import wake
 from inferforge.loop.executor import choose
+from inferforge.loop.saving import checkpoint, save, take_snapshot
 from inferforge.nodes import claims, mirror, stay
 from inferforge.nodes.registry import Registry
 from inferforge.ops import lodging, team
@@ -30,7 +31,8 @@ from inferforge.ops.caller import Caller, operation
 from inferforge.points.units import show_age
 from inferforge.progress import Progress
 from inferforge.records.files import locked
-from inferforge.store.store import clean, new_id
+from inferforge.store.scrub import clean
+from inferforge.store.store import new_id
 from inferforge.store.trips import Trip
 from inferforge.tasks.events import AnyEvent
 from inferforge.tasks.state import UNFINISHED, Task
@@ -275,7 +277,10 @@ def take_back(caller: Caller, task_id: str) -> Task:
             if trip := store.trips.away(task_id):
                 caller.progress.step(error.message)
                 caller.progress.step(f"taking it as of {_age(trip)} ago; what still runs in {trip.root} is not stopped")
-                _give_up(caller, trip, None) if _is_taken_over(caller, trip) else _settle(caller, trip, is_whole=False)
+                if _is_taken_over(caller, trip):
+                    _give_up(caller, trip, None)
+                else:
+                    _settle(caller, trip, is_whole=False)
     return team.take_over(caller, task_id) if store.is_elsewhere(task := store.load(task_id)) else task
 
 

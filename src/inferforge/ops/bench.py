@@ -7,7 +7,6 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from inferforge.config import datasets
-from inferforge.config.text import read_bytes
 from inferforge.load import bench as load
 from inferforge.load.endpoint import Endpoint, served_model
 from inferforge.load.tokenizer import open_tokenizer
@@ -30,7 +29,7 @@ def bench(
 ) -> tuple[Workload, load.Report]:
     """`traffic` holds fields of a Workload."""
     endpoint = Endpoint(url=url, api=api, api_key=api_key, timeout=timeout)
-    prompts = datasets.read_prompts(read_bytes(dataset, datasets.MAX_BYTES), str(dataset)) if dataset else ()
+    prompts = datasets.read_prompts(datasets.read_file(dataset), str(dataset)) if dataset else ()
     traffic = with_defaults(traffic, has_dataset=bool(dataset))
     traffic.setdefault("requests", default_requests(traffic.get("concurrency"), traffic.get("rate")))
     traffic.setdefault("seed", int.from_bytes(os.urandom(4)))  # a fixed one would meet a warm cache next time

@@ -13,7 +13,9 @@ from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.brief import brief
-from inferforge.loop.driver import checkpoint, next_step, take_snapshot, wake
+from inferforge.loop.driver import wake
+from inferforge.loop.hints import next_step
+from inferforge.loop.saving import checkpoint, take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks import planning
 from inferforge.tasks.events import BlockResult, Joined, Reported, Routing
@@ -109,9 +111,9 @@ def steps(caller: Caller, task_id: str, number: int | None, *, raw: bool) -> lis
             for line in caller.store.journal.blobs.get(run.transcript).decode().removesuffix("\n").split("\n"):
                 yield from [line] if raw else base.steps(runtime, line, report)
             for entry in caller.store.journal.blobs.get(run.trail).decode().splitlines() if run.trail else ():
-                call = json.loads(entry)
-                yield from (
-                    [entry] if raw else [f"refused: {call['input']}: {call['refusal']}"] if "refusal" in call else ()
-                )
+                if raw:
+                    yield entry
+                elif "refusal" in (call := json.loads(entry)):
+                    yield f"refused: {call['input']}: {call['refusal']}"
 
     return list(lines())

@@ -60,6 +60,9 @@ class Caller:
             self._seen.update(wanted)
             away.look(self, wanted)
 
+    def look_at_all(self) -> None:
+        self.look(*self.store.trips.ids())
+
     def _keep_up(self, workspace: Workspace) -> None:
         if not (self.task or self.syncs_itself) and workspace.store.sharing.team:
             from inferforge.ops import sharing

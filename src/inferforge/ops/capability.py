@@ -66,8 +66,8 @@ def new(caller: Caller, agent: str | None, *, if_due: bool, every_skill: bool) -
 def adopt(caller: Caller) -> Task:
     """A Task whose candidate is all that differs on disk, with a plain decision for each."""
     drift, old = baseline.drift(caller.workspace), baseline.peek(caller.workspace).items
-    for each in (each for each in drift if each.change == "invalid"):
-        raise BadInput(each.fault)
+    if invalid := [each for each in drift if each.change == "invalid"]:
+        raise BadInput(invalid[0].fault)
     if not baseline.is_taken(caller.workspace):
         raise ForgeError("there is no baseline yet.", "The first Task to start takes it from what is then on disk.")
     if not drift:

@@ -11,10 +11,12 @@ import psutil
 
 from inferforge.errors import ForgeError
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import driving, take_snapshot
+from inferforge.loop.driver import driving
+from inferforge.loop.saving import take_snapshot
 from inferforge.ops.caller import Caller, operation
+from inferforge.ops.processes import runs_of
 from inferforge.ops.profile import IN_TASK, TRACES
-from inferforge.ops.servers import deployments, runs_of
+from inferforge.ops.servers import deployments
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.workspace import code
@@ -126,7 +128,8 @@ def _clean_caches(workspace: Workspace, age: float, *, deployed: bool) -> Iterat
                 if time.time() - use_lock(folder).stat().st_mtime >= age:
                     yield Cleaned(what, caches[folder](folder))
         except BlockingIOError:
-            yield from [Cleaned(what, kept="it may be in use")] * (not age)
+            if not age:
+                yield Cleaned(what, kept="it may be in use")
 
 
 def _working_in(folders: list[Path]) -> Iterator[int]:

@@ -14,14 +14,16 @@ from msgspec.structs import replace
 from inferforge.errors import BadInput, ForgeError, suggest
 from inferforge.guard.secrets import is_secret_name
 from inferforge.launch.base import Ending, Run, Spec, nap
-from inferforge.loop.driver import ensure_block, take_snapshot, wake
+from inferforge.loop.driver import wake
+from inferforge.loop.saving import take_snapshot
 from inferforge.ops.caller import Caller, operation
+from inferforge.ops.recording import at_work, record
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
 from inferforge.tasks.contract import Commits, Recipe
 from inferforge.tasks.events import Executed
-from inferforge.tasks.life import ANYONE, HARNESS
+from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import UNFINISHED, UNKNOWN, Task
 from inferforge.tasks.verdict import Verdict
 from inferforge.workspace import code
@@ -54,6 +56,10 @@ def folder(caller: Caller, task_id: str) -> Path:
 
     if (task := started(caller, task_id)).state in UNFINISHED:  # edits here would reach nobody
         caller.store.check_ours(task)
+    if task.is_to_start and task.supersedes:
+        from inferforge.loop.start import take_over_files
+
+        take_over_files(caller.workspace, task)
     place = restore(caller.workspace, task)
     code.ensure(caller.workspace, task)
     return place
@@ -149,37 +155,6 @@ def staged_point(caller: Caller, task: Task, arm: "ArmName", point: Point, fence
         return arms.server_point(arm, point, caller.progress)
     except Stop as error:
         raise ForgeError(error.reason) from None
-
-
-def at_work(caller: Caller, task: Task) -> tuple[Task, "Fence | None"]:
-    """The Task, ready for a Tool to run in its folder and be recorded (S2); and the sandbox for that."""
-    from inferforge.workspace.fence import fence_of
-
-    workspace = caller.workspace
-    workspace.store.check_ours(task)
-    task = ensure_block(workspace, caller.join(wake(workspace, task)), "Work in the Task's folder")
-    if task.state != "running":
-        raise ForgeError(f"Task {task.id} is {task.state}, so no more work is recorded on it.", rule="T4")
-    code.ensure(workspace, task)
-    return task, fence_of(workspace, task, for_agent=caller.actor.role == "agent")
-
-
-def record(
-    caller: Caller,
-    task: Task,
-    argv: list[str],
-    where: str,
-    began: float,
-    status: int | None,
-    output: str,
-    visit: "Visit | None" = None,
-) -> Task:
-    """Add an Execution Record. `began` is on the monotonic clock."""
-    blob, seconds = caller.store.journal.blobs.put(output.encode()), round(time.monotonic() - began, 3)
-    done = Executed(shlex.join(argv), where, task.commits, status, seconds, blob)
-    if visit and visit.site:
-        done = replace(done, node=visit.site.name, gpu_hours=visit.gpu_hours)
-    return caller.store.append(task.id, HARNESS, done)
 
 
 @operation("person", "agent", own=True)

@@ -5,9 +5,10 @@ from functools import partial
 
 from inferforge.delivery.linking import importers
 from inferforge.delivery.successors import succeed
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, ForgeError
 from inferforge.graph.constraints import Constrained, Lifted, Shared, constrained, in_force
 from inferforge.ops import steer
+from inferforge.ops.arguments import one_line, whole_id
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.gates import spelt
 from inferforge.store.constraints import book, constraints
@@ -37,8 +38,7 @@ def _bound(caller: Caller, constraint: Constrained) -> list[Task]:
 
 def checked(caller: Caller, shared: Shared, drafted: Sequence[Contract] = ()) -> Shared:
     """The constraint as it will be recorded. `drafted` are the Contracts that come with it."""
-    if not 0 < len(text := " ".join(shared.text.split())) <= MAX_TEXT:
-        raise BadInput(f"a constraint has 1 to {MAX_TEXT} characters.")
+    text = one_line(shared.text, "a constraint", MAX_TEXT)
     for name in (workstreams := tuple(sorted({*shared.workstreams}))):
         caller.store.query(partial(Index.check_workstream, name=name, drafted={each.workstream for each in drafted}))
     if gate := shared.gate and spelt(shared.gate):
@@ -102,8 +102,7 @@ def _impose(caller: Caller, constraint: Constrained, task: Task) -> None:
 @operation("person")
 def lift(caller: Caller, name: str, reason: str) -> Constrained:
     """Contracts that froze with it keep it."""
-    known = constraints(caller.store)
-    if len(found := [each for each in known if name and each.id.startswith(name.lower())]) != 1:
-        raise BadInput(f'"{name}" names no one constraint in force.', suggest(name, [each.id for each in known]))
-    book(caller.store).append(caller.actor, Lifted(found[0].id, reason))
-    return found[0]
+    known = {each.id: each for each in constraints(caller.store)}
+    found = known[whole_id(name, known, "constraint in force")]
+    book(caller.store).append(caller.actor, Lifted(found.id, reason))
+    return found

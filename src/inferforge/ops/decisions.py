@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inferforge.delivery.linking import followers
 from inferforge.errors import ForgeError
-from inferforge.loop.driver import is_driven, next_step
+from inferforge.loop.driver import is_driven
+from inferforge.loop.hints import next_step
 from inferforge.ops import steer
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.blobs import fingerprint
@@ -79,7 +80,7 @@ def go_on(caller: Caller, task_id: str, *, detach: bool) -> tuple[Task, str]:
 
 def choices(caller: Caller, task: Task) -> list[str]:
     """What the caller can do to the Task now, the likeliest first."""
-    from inferforge.delivery.scheduler_loops import has_loop
+    from inferforge.delivery.detached import has_loop
     from inferforge.ops import plans
 
     def may(event: AnyEvent) -> bool:

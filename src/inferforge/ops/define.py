@@ -5,7 +5,7 @@ from pathlib import Path
 
 from inferforge.delivery.successors import succeed
 from inferforge.errors import BadInput, ForgeError
-from inferforge.loop.driver import next_step
+from inferforge.loop.hints import next_step
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import Frozen, read_documents, task_file
 from inferforge.playbooks.read import playbook

@@ -7,8 +7,10 @@ import msgspec
 from inferforge.delivery.faults import last_verdict
 from inferforge.errors import ForgeError
 from inferforge.loop import goal
-from inferforge.loop.driver import checkpoint, driving, next_step
+from inferforge.loop.driver import driving
+from inferforge.loop.hints import next_step
 from inferforge.loop.order import Order
+from inferforge.loop.saving import checkpoint
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks import reviews
 from inferforge.tasks.contract import Command

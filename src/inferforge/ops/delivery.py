@@ -33,6 +33,6 @@ def compare(caller: Caller, ids: Sequence[str], workstream: str | None, margin: 
         key=lambda task: task.blocks[-1].opened if task.blocks else task.created,
     )
     results = {task.id: comparing.results(task, every=len(named) == 1 and not workstream) for task in tasks}
-    for task_id in (each for each in named if not results[each]):
+    if task_id := next((each for each in named if not results[each]), None):
         raise ForgeError(f"Task {task_id} has no measured figure to compare.", f"See it: iforge task show {task_id}")
     return comparing.compare([(task, verdict) for task in tasks for verdict in results[task.id]], margin)

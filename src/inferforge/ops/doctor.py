@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from math import inf
 from pathlib import Path
@@ -34,9 +35,13 @@ class Diagnosis(NamedTuple):
 @operation("person")
 def doctor(caller: Caller, *, repair: bool = False) -> list[Diagnosis]:
     workspace = locate(caller.cwd)
+    if workspace:
+        workspace.store.progress = caller.progress
     missing = Diagnosis("workspace", "note", "none here: `ab` and `bench` need none, and `iforge init` makes one")
-    records = _records(workspace, repair=repair) if workspace else [missing]
-    return [*_machine(caller.root), _sandbox(workspace), *records]
+    found = [*_machine(caller.root), _sandbox(workspace)]
+    if not shutil.which("git"):  # without it, sound records would look damaged
+        return found
+    return [*found, *(_records(workspace, repair=repair) if workspace else [missing])]
 
 
 def _machine(folder: Path) -> Iterator[Diagnosis]:
@@ -46,16 +51,13 @@ def _machine(folder: Path) -> Iterator[Diagnosis]:
     except ForgeError as error:
         yield Diagnosis("git", "fault", str(error))
     probe = "import importlib.metadata as m; print(m.version('sglang'))"
-    python = shutil.which("python3")
-    version = python and subprocess.run([python, "-P", "-c", probe], capture_output=True, text=True).stdout.strip()
+    python = (found := shutil.which("python3")) and Path(found).absolute()
+    # Not from here, where a file may have a module's name; and that Python may be too old for -P.
+    version = python and subprocess.run([python, "-c", probe], cwd="/", capture_output=True, text=True).stdout.strip()
     absent = "not installed for python3: name its interpreter in runtime.python, or try `iforge demo`"
-    yield (Diagnosis("sglang", "ok", f"{version} in {python}") if version else Diagnosis("sglang", "note", absent))
-    names = gpu_names()
-    yield (
-        Diagnosis("GPUs", "ok", f"{len(names)} × {names[0]}")
-        if names
-        else Diagnosis("GPUs", "note", "nvidia-smi shows none")
-    )
+    yield Diagnosis("sglang", "ok", f"{version} in {python}") if version else Diagnosis("sglang", "note", absent)
+    gpus = ", ".join(f"{count} × {name}" for name, count in Counter(gpu_names()).items())
+    yield Diagnosis("GPUs", "ok", gpus) if gpus else Diagnosis("GPUs", "note", "nvidia-smi shows none")
     free = shutil.disk_usage(folder).free
     hint = ". Make room: iforge clean --caches" * (free <= LOW_DISK)
     yield Diagnosis("disk", "fault" if hint else "ok", f"{free / 1e9:,.1f} GB free{hint}")
@@ -96,7 +98,8 @@ def _records(workspace: Workspace, *, repair: bool) -> Iterator[Diagnosis]:
     if not faults:
         rest = f", but for {len(found.unchecked):,} whose evidence the team has" * bool(found.unchecked)
         yield Diagnosis("records", "ok", f"{found.tasks:,} Tasks, with all their evidence{rest}")
-    yield from [_team(workspace, found.is_team)] if team else ()
+    if team:
+        yield _team(workspace, found.is_team)
 
 
 def _team(workspace: Workspace, has_joined: bool) -> Diagnosis:

@@ -81,7 +81,7 @@ class DraftFence:
             raise BadInput(error.message, _BY_A_PERSON, rule=error.rule) from None
 
     def _check_file(self, key: str, name: str, *, is_given: bool) -> None:
-        top = re.sub(r"[^/]*[*?].*", "", globs.tidy(name)) if key == "files" else name
+        top = globs.top(name) if key == "files" else name
         if self._is_seen(top, as_folder=key in ("files", "include_path")):
             self.has_unseen |= key == "point" and not self._are_datasets_seen(name)
         elif is_given:

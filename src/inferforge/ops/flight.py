@@ -41,5 +41,5 @@ def flight(caller: Caller, until: int, span: int | None, limit: int, skip: int =
         figures = stats((life for _, life in tasks), damaged, *(datetime.fromtimestamp(at, UTC) for at in window))
         return Flight(*window, tasks, figures, index.count_lives(*window), bool(index.lives(-inf, window[0], 1)))
 
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     return caller.store.query(ask)

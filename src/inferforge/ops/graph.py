@@ -52,5 +52,5 @@ def unlink(caller: Caller, edge: Edge, reason: str, evidence: tuple[str, ...] = 
 
 @operation(*ANYONE)
 def ready(caller: Caller) -> list[Row]:
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     return readiness.ready(caller.store)

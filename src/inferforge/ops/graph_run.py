@@ -9,8 +9,9 @@ from math import inf
 
 import msgspec
 
+from inferforge.delivery.detached import launch
 from inferforge.delivery.scheduler import LOOK_ANYWAY, Scheduler, Wish
-from inferforge.delivery.scheduler_loops import Drivers, Loops, launch
+from inferforge.delivery.scheduler_loops import Drivers, Loops
 from inferforge.delivery.scheduler_summary import Summary, summarise
 from inferforge.errors import ForgeError
 from inferforge.launch.local import LocalLauncher
@@ -18,7 +19,7 @@ from inferforge.loop.executor import named
 from inferforge.loop.holding import keeping_up
 from inferforge.ops import plans, proposals, running
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.servers import GRAPH
+from inferforge.ops.processes import GRAPH
 from inferforge.records.files import is_locked, locked
 
 SYNC_SECONDS = 60  # between two looks at the Tasks that are away
@@ -52,8 +53,12 @@ def run(caller: Caller, wish: Wish, *, wait: bool = False, loops: Drivers | None
     wish, told, synced = checked(caller, wish), None, -inf
     caller.progress.step(f"Limits: {wish.limits.line}")
     actor = caller.actor._replace(name=f"{caller.actor.name} (graph run)".strip())  # nobody decided its Rework by hand
-    scheduler = Scheduler(caller.workspace, actor, wish, loops or Loops(caller.workspace), caller.progress)
-    scheduler.resume(began) if began else None
+    proposers = [each["task"] for each in proposals.pending(caller)]
+    scheduler = Scheduler(
+        caller.workspace, actor, wish, loops or Loops(caller.workspace), caller.progress, also=proposers
+    )
+    if began:
+        scheduler.resume(began)
     with _stoppable(caller, scheduler.loops), keeping_up(caller.workspace):
         while True:
             if (trips := caller.store.trips.ids()) and time.monotonic() - synced >= SYNC_SECONDS:
@@ -135,8 +140,9 @@ def _notify(caller: Caller, found: Summary, *, is_over: bool) -> None:
     ]
     about = {"TASK": "", "TITLE": "graph run", "STATE": "ended" if is_over else "waiting", "REASON": found.line}
     step = found.needs_you[0].next if found.needs_you else "iforge status"
-    for line in [] if is_over else [f"Nothing can go on without you: {found.line}", *steps]:
-        caller.progress.step(line)
+    if not is_over:
+        for line in (f"Nothing can go on without you: {found.line}", *steps):
+            caller.progress.step(line)
     message = f"The graph run {'has ended' if is_over else 'waits'}: {found.line}"
     running.notify(caller, about | {"NEXT": step}, "\n".join([message, *steps, ""]))
 

@@ -37,9 +37,9 @@ class Window(NamedTuple):
     beyond: Counter[str]  # how many of each Task's imports are not in the picture
 
 
-def whole(caller: Caller) -> tuple[list[Row], list[Edge]]:
+def _whole(caller: Caller) -> tuple[list[Row], list[Edge]]:
     """Every Task, oldest first, and every edge."""
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     rows, edges = caller.store.query(lambda index: (index.rows(), index.edges()))
     return sorted(caller.screened(rows), key=lambda row: row.created), edges
 
@@ -52,11 +52,12 @@ def show(caller: Caller, task_id: str | None = None, workstream: str | None = No
 @operation(*ANYONE)
 def window(caller: Caller, task_id: str | None, workstream: str | None, most: int | None = None) -> Window:
     """The `most` recently changed Tasks; or with `task_id`, the nearest to it. It reads no other's row or edges."""
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     centre, limit = caller.store.resolve(task_id) if task_id else None, most or -1
 
     def ask(index: Index) -> tuple[dict[str | None, int], list[Row], list[Edge], bool]:
-        index.check_workstream(workstream) if workstream else None
+        if workstream:
+            index.check_workstream(workstream)
         sizes = index.workstreams()
         if centre:
             near = pictures.around(centre, lambda node: index.edges_at(node, limit), most and most + 1)
@@ -83,7 +84,7 @@ def window(caller: Caller, task_id: str | None, workstream: str | None, most: in
 @operation(*ANYONE)
 def check(caller: Caller) -> list[Trouble]:
     """What breaks a rule, or can never start as things stand; and what started on work that was since withdrawn."""
-    listed, edges = whole(caller)
+    listed, edges = _whole(caller)
     rows = {row.id: row for row in listed}
     found = [Trouble(row.id, None, row.reason, "iforge doctor") for row in listed if row.state == "damaged"]
     for row in (each for each in listed if each.flagged):

@@ -11,7 +11,7 @@ from inferforge.config.yamlfile import Document, Located, Unwritten, parse
 from inferforge.errors import BadInput, ForgeError, suggest
 from inferforge.graph.edges import EXTERNAL
 from inferforge.graph.release import evaluation_of
-from inferforge.loop.driver import checkpoint
+from inferforge.loop.saving import checkpoint
 from inferforge.ops import batch
 from inferforge.ops.batch import Batch, Drafted
 from inferforge.ops.caller import Caller, operation

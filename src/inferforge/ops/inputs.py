@@ -29,12 +29,11 @@ from inferforge.progress import Progress
 from inferforge.records.blobs import digest
 from inferforge.store.constraints import constraints
 from inferforge.store.store import new_id
-from inferforge.tasks import freeze, globs, inherit
+from inferforge.tasks import freeze, globs, inherit, own_files
 from inferforge.tasks.contract import (
     ANY,
     SKILLS,
     Accuracy,
-    Command,
     Commits,
     Contract,
     Draft,
@@ -108,7 +107,7 @@ def _datasets(draft: Draft, root: Path) -> tuple[Draft, dict[str, bytes]]:
             if isinstance(check, LmEval):
                 contents[check.archive] = lm_tasks.pack(root, path)
                 continue
-            contents[path] = data = read_bytes(root / Path(path).expanduser(), datasets.MAX_BYTES)
+            contents[path] = data = datasets.read_file(root / Path(path).expanduser())
         try:
             if isinstance(check, Accuracy):
                 checks[str(at[1])] = _scorable(check, data)
@@ -136,8 +135,8 @@ def _check_files(draft: Draft, root: Path) -> dict[str, bytes]:
             if (path := getattr(check, key)) and (key == "held_out" or (root / path).exists()):
                 with placed("verification", name, key):
                     contents[path] = read_bytes(root / path, MEGABYTE)
-        for number, glob in enumerate((check.files or ()) if isinstance(check, Command) and not check.repo else ()):
-            top, is_own = root / re.sub(r"[^/]*[*?].*", "", globs.tidy(glob)), globs.matcher([glob])
+        for number, glob in enumerate(own_files.in_workspace(check)):
+            top, is_own = root / globs.top(glob), globs.matcher([glob])
             paths = [os.path.relpath(path, root) for path in (top, *top.rglob("*")) if path.is_file()]
             found = [
                 path for path in paths if is_own(path) and not re.search(r"^(\.git|\.forge|journal)/|__pycache__", path)

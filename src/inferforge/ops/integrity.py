@@ -24,11 +24,11 @@ from inferforge.records.notes import read_note
 from inferforge.skills import versions
 from inferforge.skills.baseline import Adopted
 from inferforge.store import repair
-from inferforge.store.index import Index, Row
+from inferforge.store.index import Index, Row, row_of
 from inferforge.store.journal import is_log
 from inferforge.store.replays import REPLAY
 from inferforge.store.repository import Repository
-from inferforge.store.store import new_id, row_of, task_in
+from inferforge.store.store import new_id, task_in
 from inferforge.tasks.events import AnyEvent
 from inferforge.tasks.state import fold
 from inferforge.team.overruled import Overruled
@@ -50,7 +50,8 @@ BOOKS: dict[str, Any] = {
     "overruled": Overruled,
 }
 _NOTES = ("team/team.json", "trips/*.json", "stays/**/*.json", "rework/*.json", "parked/*/*.json", "builds/*/done")
-_NOTES_OF_RUNS = ("runs/*/*/*ed.json", "runs/*/*/*/*ed.json", "controls/*")
+_RUNS = ("runs/*/*", "runs/*/agent/*", "runs/*/exec/*")
+_NOTES_OF_RUNS = ("controls/*", *(f"{run}/{name}.json" for run in _RUNS for name in ("started", "ended")))
 _NEW_HISTORY = "The logs hold every record. To begin a new history: mv journal/.git journal/.git-old && iforge init"
 _NEW_REGISTRY = "Move it away, and put a backup in its place, or add its Nodes again. In a team: iforge sync --resend"
 _VAULT = "Move it away to go on from the checkout; or: cp -rf BACKUP/journal/code/{repo}.git journal/code"
@@ -82,7 +83,8 @@ class Inspection:
             self.unchecked.add(about)
         except (ForgeError, OSError) as error:
             self.faults.append(f"{about}{': ' * bool(about)}{error}")
-            self._broken |= {place: None} if place and not isinstance(error, log.Newer | OSError) else {}
+            if place and not isinstance(error, log.Newer | OSError):
+                self._broken[place] = None
 
     def _notes(self) -> None:
         scratch = self._workspace.scratch
@@ -91,8 +93,9 @@ class Inspection:
                 read_note(path, dict[str, Any])
         with suppress(ForgeError):
             self.is_team = bool(self._store.sharing.team)
-        with self._noting():
-            _ = (scratch / "clone").exists() and self._store.clone
+        if (scratch / "clone").exists():  # or else to read it would make it
+            with self._noting():
+                _ = self._store.clone
 
     def _history(self) -> None:
         """Lines that were changed, or cut from the end, leave a log that reads well."""
@@ -106,7 +109,8 @@ class Inspection:
             for path, line in (self._journal.altered(self._base) if self._base else {}).items():
                 place = path.rpartition("/")[0] if is_log(path) else path
                 what = "it differs from what was committed" if (self._journal.folder / path).exists() else "it is gone"
-                self.faults += [f"{self._journal.folder / path}:{line}: {what}. {log.REPAIR}"] * (place not in named)
+                if place not in named:
+                    self.faults.append(f"{self._journal.folder / path}:{line}: {what}. {log.REPAIR}")
                 self._broken[place] = None
 
     def _is_sound(self, repository: Repository | Vault, hint: str) -> bool:
@@ -120,14 +124,18 @@ class Inspection:
     def _logs(self) -> None:
         top, ids = self._journal.folder, self._journal.ids()
         self.tasks = len(ids)
-        for task_id in (*ids, *self._journal.ids(REPLAY)):
+        ids += self._journal.ids(REPLAY)
+        for number, task_id in enumerate(ids, 1):
+            self._store.progress.status(f"reading Task {number:,} of {len(ids):,}")
             with self._noting(f"Task {task_id}", str(self._journal.logs(task_id)).removeprefix(f"{top}/")):
                 self._task(task_id)
         for folder, kinds in ((folder, kinds) for name, kinds in BOOKS.items() for folder in top.glob(f"{name}/")):
             with self._noting(place=(place := str(folder.relative_to(top)))):
                 for record in self._store.read(folder, kinds):
-                    self._blobs |= dict.fromkeys(() if self.is_team else _blobs_of(record.event), place)
-                    self._skills |= {record.event.version} if isinstance(record.event, Adopted) else set()
+                    if not self.is_team:
+                        self._blobs |= dict.fromkeys(_blobs_of(record.event), place)
+                    if isinstance(record.event, Adopted):
+                        self._skills.add(record.event.version)
 
     def _task(self, task_id: str) -> None:
         store, about = self._store, f"Task {task_id}"
@@ -145,7 +153,8 @@ class Inspection:
             self._commits[repo][commit] = about
 
     def _evidence(self) -> None:
-        for name, about in self._blobs.items():
+        for number, (name, about) in enumerate(self._blobs.items(), 1):
+            self._store.progress.status(f"reading blob {number:,} of {len(self._blobs):,}")
             with self._noting(about):
                 self._journal.blobs.get(name)
         for version in self._skills:
@@ -180,8 +189,9 @@ class Inspection:
                 with closing(sqlite3.connect(path, timeout=600)) as db:
                     agrees &= db.execute("PRAGMA quick_check").fetchone() == ("ok",)
             is_right = agrees
-        with suppress(OSError):
-            store.drop_indexes() if not is_right else None
+        if not is_right:
+            with suppress(OSError):
+                store.drop_indexes()
 
     def repair(self) -> Iterator[str]:
         """Says what it did to each."""
@@ -194,7 +204,8 @@ class Inspection:
                 else:
                     yield repair.restore(self._store, place, self._base)
         if self._broken:
-            self._journal.checkpoint("Mend damaged records", mends=True)
+            with self._noting():
+                self._journal.checkpoint("Mend damaged records", mends=True)
         yield from self.faults[count:]
 
 

@@ -7,16 +7,18 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, ForgeError
 from inferforge.journal import books, tools, upkeep
 from inferforge.journal.books import IMPORT, NOTE, RETRACTION, Noted, Retracted
 from inferforge.journal.retraction import Ground, flags_beside_tasks
 from inferforge.ops import citing
+from inferforge.ops.arguments import one_line, whole_id
 from inferforge.ops.caller import Caller, operation
 from inferforge.production import revisions
 from inferforge.records.files import locked
 from inferforge.records.log import Record
-from inferforge.store.store import clean, new_id
+from inferforge.store.scrub import clean
+from inferforge.store.store import new_id
 from inferforge.tasks.life import check_granted
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.verify.checks.citations import targets
@@ -27,14 +29,8 @@ UNCHECKED = "a link, which the harness has not checked"
 _URL = re.compile(r"https?://[^\s/]\S*")
 
 
-def _words(text: str, what: str, limit: int = MAX_TEXT) -> str:
-    if not 0 < len(text := " ".join(text.split())) <= limit:
-        raise BadInput(f"{what} must have 1 to {limit:,} characters.")
-    return text.encode(errors="replace").decode()
-
-
 def _evidence(caller: Caller, task: Task | None, evidence: Sequence[str], tool: str | None) -> dict[str, str]:
-    links = [_words(each, "a link", citing.MAX_CITATION) for each in evidence if _URL.fullmatch(each.strip())]
+    links = [one_line(each, "a link", citing.MAX_CITATION) for each in evidence if _URL.fullmatch(each.strip())]
     if links and caller.actor.role != "person":
         raise BadInput("only a person may cite a link.", "Cite a run that you recorded: [run 3].", rule="J3")
     found = citing.cited(caller, task, [each for each in evidence if not _URL.fullmatch(each.strip())], "J3", tool)
@@ -72,9 +68,9 @@ def note(
         raise ForgeError(f"Task {task.id} is {task.state}, so its agent adds nothing more.", rule="T7")
     if store.lock("lodging").exists():
         raise ForgeError("this Task is away on a Node, from where no note would come home.", "Put it in your handoff.")
-    if len(topics := tuple(dict.fromkeys(_words(each, "a topic", MAX_TOPIC) for each in topics))) > MAX_TOPICS:
+    if len(topics := tuple(dict.fromkeys(one_line(each, "a topic", MAX_TOPIC) for each in topics))) > MAX_TOPICS:
         raise BadInput(f"a note has at most {MAX_TOPICS} topics.")
-    text, tool = _words(text, "a note"), tool and tools.checked(tool, needs_version=False)
+    text, tool = one_line(text, "a note", MAX_TEXT), tool and tools.checked(tool, needs_version=False)
     cited = _evidence(caller, task := task and caller.join(task), evidence, tool)
     home = _home(caller, task, cited)
     new = clean(Noted(NOTE + new_id()[:6], text, cited, home.id if home else None, topics, tool or None))
@@ -103,9 +99,7 @@ def _target(caller: Caller, wanted: Retracted) -> Retracted:
         return replace(wanted, tool=tools.checked(wanted.tool, needs_version=True))
     if name.startswith((NOTE, IMPORT)):
         known = [each.id for each in (books.notes if name.startswith(NOTE) else books.imports)(store).events()]
-        if len(found := {each for each in known if each.startswith(name)}) != 1:
-            raise BadInput(f'"{name}" names no one note or imported result.', suggest(name, known))
-        return replace(wanted, of=found.pop())
+        return replace(wanted, of=whole_id(name, known, "note or imported result"))
     task = caller.read(name)
     count = len(task.executions if wanted.run else task.verdicts)
     said = [n for n, each in enumerate(task.verdicts, 1) if each.verdict != "invalid" or each.retracted]
@@ -139,8 +133,8 @@ def retract(
 ) -> dict[str, Any]:
     """Retract, and flag all that is built on it. To repeat it finishes what was broken off, and adds nothing."""
     store = caller.store
-    caller.look(*store.trips.ids())
-    wanted = Retracted(RETRACTION + new_id()[:6], _words(reason, "the reason"), tool, name, verdict, run)
+    caller.look_at_all()
+    wanted = Retracted(RETRACTION + new_id()[:6], one_line(reason, "the reason", MAX_TEXT), tool, name, verdict, run)
     wanted = clean(_target(caller, wanted))
     with locked(store.lock("flags")):
         made = next((each for each in books.retractions(store).events() if _is_repeat(caller, each, wanted)), wanted)
@@ -148,13 +142,15 @@ def retract(
             books.retractions(store).append(caller.actor, made)
         ground = Ground(store, *[made] * (made is wanted and preview))
         ids = [row.id for row in sorted(store.query(lambda index: index.rows()), key=lambda row: row.created)]
+        readable = []
+        for number, task_id in enumerate(ids, 1):
+            caller.progress.status(f"reading Task {number:,} of {len(ids):,}")
+            with suppress(ForgeError):  # `spread` says why
+                readable.append(ground.load(task_id).id)
         missed = ground.spread(ids, preview=preview)
     if not preview:
         upkeep.commit(store, f"Retract {made.what}", caller.progress)
-    tasks = []
-    for task_id in ids:
-        with suppress(ForgeError):
-            tasks.append(ground.load(task_id))
+    tasks = list(map(ground.load, readable))
     touched = [view for task in tasks if (view := _touched(task, made.id))]
     flagged = {view["id"] for view in touched if view["flags"]}
     beside = flags_beside_tasks(store, ground).items()

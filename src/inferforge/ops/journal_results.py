@@ -14,7 +14,7 @@ from inferforge.journal.books import Imported, Noted
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Record
 from inferforge.store.index import Index
-from inferforge.store.store import clean, scrub
+from inferforge.store.scrub import clean, scrub
 from inferforge.tasks.events import Flag
 from inferforge.tasks.life import ANYONE
 

@@ -11,19 +11,20 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from inferforge.delivery.scheduler_loops import loops_of
+from inferforge.delivery.detached import loops_of
 from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.guard.secrets import REFERENCE, is_secret_name, resolve
 from inferforge.launch import remote, sandbox
 from inferforge.launch.base import Ending
 from inferforge.launch.group import members
 from inferforge.launch.node import Node
-from inferforge.loop.driver import is_driven, take_snapshot
+from inferforge.loop.driver import is_driven
 from inferforge.loop.executor import Executor, named
+from inferforge.loop.saving import take_snapshot
 from inferforge.nodes import claims, sharing
 from inferforge.nodes.ledger import Claim, Entry, Ledger
 from inferforge.nodes.registry import Registry
-from inferforge.ops import running, servers
+from inferforge.ops import processes, running
 from inferforge.ops.caller import Caller
 from inferforge.points.dimensions import show_value
 from inferforge.progress import Progress
@@ -126,7 +127,7 @@ def start(root: Path, task_id: str, agent: str | None) -> None:
     workspace = caller.workspace
     if (own := workspace.scratch / "bin").exists() and not os.environ["PATH"].startswith(str(own)):
         os.environ["PATH"] = f"{own}:{os.environ['PATH']}"
-    with locked(workspace.scratch / "locks" / "lodging"):
+    with locked(workspace.store.lock("lodging")):
         if not is_driven(workspace, task_id):
             running.run_detached(caller, [workspace.store.load(task_id)], agent)
 
@@ -156,7 +157,7 @@ def append(root: Path, task_id: str, actor: Actor, clock: int, events: list[AnyE
 
 def log(root: Path, task_id: str, arm: str | None, role: str | None) -> remote.Handle:
     caller = _caller(root)
-    run = members(servers.log_source(caller, task_id, arm, role))[0]
+    run = members(processes.log_source(caller, task_id, arm, role))[0]
     folder = caller.workspace.own_runs
     return remote.handle(
         folder if (folder / run.id).exists() else caller.workspace.task_runs(task_id), run, driven=False
@@ -167,9 +168,9 @@ def halt(trip: Trip) -> None:
     """Stop all that the Task runs here, and let nothing add to it again."""
     caller = _caller(Path(trip.root))
     workspace = caller.workspace
-    with locked(workspace.scratch / "locks" / "lodging"):
+    with locked(workspace.store.lock("lodging")):
         if not workspace.store.trips.get(trip.task):
-            servers.stop(caller, trip.task)
+            processes.stop(caller, trip.task)
             take_snapshot(workspace, workspace.store.load(trip.task))
             workspace.store.hand_over(replace(trip, phase="stale"))
 

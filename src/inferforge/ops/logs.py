@@ -12,7 +12,7 @@ from inferforge.errors import BadInput
 from inferforge.launch.group import PART
 from inferforge.launch.local import LocalLauncher
 from inferforge.lines import flat
-from inferforge.ops import servers
+from inferforge.ops import processes, servers
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks.state import Task
 
@@ -77,7 +77,7 @@ def logs(caller: Caller, task_id: str) -> list[Log]:
 @contextmanager
 def _opened(caller: Caller, task_id: str, log: Log) -> Iterator[Data]:
     if log.place is None:
-        yield servers.log_source(caller, task_id, None).tail(STRETCH).encode()
+        yield processes.log_source(caller, task_id, None).tail(STRETCH).encode()
     elif isinstance(log.place, str):
         yield caller.store.journal.blobs.get(log.place)
     elif not log.place.stat().st_size:

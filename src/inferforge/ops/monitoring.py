@@ -2,7 +2,6 @@
 
 import glob
 import os
-import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -166,19 +165,13 @@ def _recorded(
         if caller.actor.role == "agent":
             raise BadInput("what an agent reads of production is recorded on its Task.", "Give --task ID.", rule="S2")
         return safely()
-    from inferforge.ops import code
+    from inferforge.ops.recording import at_work, recorded
 
-    task, _ = code.at_work(caller, caller.store.load(caller.own(task_id)))
-    began, status, output = time.monotonic(), None, ""
-    try:
+    task, _ = at_work(caller, caller.store.load(caller.own(task_id)))
+    with recorded(caller, task, look.argv(tool), secrets=keys) as record:
         seen = safely()
-        status, output = seen.code, "".join(f"{line}\n" for line in seen.lines)
-    except ForgeError as error:
-        status, output = error.exit_code, redact(f"{error}\n", keys)
-        raise
-    finally:
-        task = code.record(caller, task, look.argv(tool), ".", began, status, output)
-    return seen._replace(run=len(task.executions))
+        record.status, record.lines = seen.code, seen.lines
+    return seen._replace(run=record.number)
 
 
 def _redacted(data: object, keys: list[str]) -> object:

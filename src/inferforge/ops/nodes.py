@@ -91,9 +91,8 @@ def add(caller: Caller, fields: dict[str, Any], gpus: str | None, *, probing: bo
 def remove(caller: Caller, name: str) -> None:
     def decide(ledger: Ledger) -> tuple[Ledger, str]:
         _check_unclaimed(ledger, ledger.entry(name).node.name)
-        return replace(
-            ledger, entries={key: each for key, each in ledger.entries.items() if key != name}
-        ), f"Remove {name}"
+        others = {key: each for key, each in ledger.entries.items() if key != name}
+        return replace(ledger, entries=others), f"Remove {name}"
 
     (registry := Registry(caller.workspace)).refresh()
     registry.read().entry(name)

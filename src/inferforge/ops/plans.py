@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from inferforge.config.yamlfile import Unwritten
 from inferforge.delivery.successors import succeed
 from inferforge.errors import ForgeError
-from inferforge.loop.driver import next_step
+from inferforge.lines import flat
 from inferforge.loop.executor import named
+from inferforge.loop.hints import next_step
 from inferforge.ops import batch, define, drafts, steer
 from inferforge.ops.batch import Batch
 from inferforge.ops.caller import Caller, operation
@@ -59,10 +60,8 @@ def new(caller: Caller, goal: str, agent: str | None, keys: dict[str, Any]) -> t
     """The Plan, with the other `keys` of a Task file; and the agent that is to run it, if there is one."""
     if agent := agent or next(iter(caller.workspace.settings().agents), None):
         named(caller.workspace, agent).check_installed()
-    title = f"Plan: {' '.join(goal.split())}"
     files = dict.fromkeys((*(playbook(caller.root, "plan").artifacts or ()), DRAFTS))
-    title = title if len(title) <= MAX_TITLE else f"{title[: MAX_TITLE - 1]}…"
-    data = keys | {"title": title, "type": "plan", "goal": goal}
+    data = keys | {"title": flat(f"Plan: {goal}", MAX_TITLE), "type": "plan", "goal": goal}
     data |= {"exit": {"artifacts": list(files)}, "budget": BUDGET | keys.get("budget", {})}
     [frozen] = read_documents([Unwritten(data)], caller.workspace, caller.progress)
     return define.record(caller, frozen), agent

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
@@ -15,16 +14,16 @@ import msgspec
 from msgspec.structs import replace
 
 from inferforge.config import datasets
-from inferforge.config.text import read_bytes
 from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import Spec, wait
 from inferforge.launch.local import LocalLauncher
 from inferforge.load.endpoint import Endpoint, served_model
 from inferforge.loop import abroad
-from inferforge.loop.driver import take_snapshot
+from inferforge.loop.saving import take_snapshot
 from inferforge.ops import code, servers
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.points import is_url
+from inferforge.ops.recording import at_work, recorded
 from inferforge.ops.tracing import Capture, Tracing, driver_of, spool_for, spooled, tracer, traffic_of
 from inferforge.points.placement import wants
 from inferforge.points.schema import Point
@@ -50,7 +49,7 @@ def capture(
         raise BadInput(f"{out} exists, and is not an empty folder.", "Give --out a new one.")
 
     def dataset(path: str) -> bytes:
-        return read_bytes(caller.root / path, datasets.MAX_BYTES)
+        return datasets.read_file(caller.root / path)
 
     name = f"port-{Endpoint(url=target).address.port}" if is_url(target) else Path(target).stem
     with spooled(via) as spool:
@@ -81,15 +80,15 @@ def on_task(
     if traces[2:] or any(Path(trace).suffix in POINT_SUFFIXES for trace in traces):
         raise BadInput("give one trace to read, or two to compare.", "Each is a .json or .json.gz file, or a folder.")
     tracing = None if traces else _task_traffic(caller, task, how)
-    task, fence = code.at_work(caller, task)
+    task, fence = at_work(caller, task)
     task = take_snapshot(caller.workspace, task)
     arm, trace, visit = "baseline" if how.baseline else "candidate", None, abroad.Visit()
     if tracing:
         ask = abroad.asking(caller.workspace, task, "profile", [tracing.point], [wants(tracing.point)])
         trace = tracer(caller, task.id, code.as_theirs(caller, task), ask, tracing, fence, visit)
     argv = ["iforge", "profile", *(("--task", task.id, *traces) if traces else (task.id, *how.options()))]
-    began, status, output = time.monotonic(), None, ""
-    try:
+    traced = replace(task, commits=task.baseline_commits) if how.baseline and trace else task
+    with recorded(caller, traced, [*argv, "--top", str(top)], visit) as record:
         if trace:
             with spool_for(fence) as spool:
                 notes = trace(spool)
@@ -98,14 +97,8 @@ def on_task(
             found = replace(found, notes=[*notes, *found.notes])
         else:
             found = _read_inside(caller, task, fence, traces, top, None)
-        status, output = 0, "".join(f"{line}\n" for line in text.lines(found))
-    except ForgeError as error:
-        status, output = error.exit_code, f"{error}\n"
-        raise
-    finally:
-        task = replace(task, commits=task.baseline_commits) if how.baseline and trace else task
-        task = code.record(caller, task, [*argv, "--top", str(top)], ".", began, status, output, visit)
-    return len(task.executions), found
+        record.status, record.lines = 0, list(text.lines(found))
+    return record.number, found
 
 
 def _task_traffic(caller: Caller, task: Task, how: Capture) -> Tracing:

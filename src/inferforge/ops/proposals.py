@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, ForgeError
 from inferforge.graph.constraints import Shared
 from inferforge.graph.edges import edge_line, kind_of, owner
 from inferforge.ops import batch, citing
+from inferforge.ops.arguments import one_line, whole_id
 from inferforge.ops.batch import Batch
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.files import locked
@@ -122,9 +123,7 @@ def _seen(caller: Caller) -> Iterator[Proposal]:
 
 def _find(caller: Caller, name: str) -> Proposal:
     known = {each.raised.id: each for each in _seen(caller)}
-    if len(found := [each for key, each in known.items() if key.startswith(name.lower())]) != 1:
-        raise BadInput(f'"{name}" names no one proposal.', suggest(name, known) or "There are none.")
-    return found[0]
+    return known[whole_id(name, known, "proposal")]
 
 
 @operation(*ANYONE)
@@ -233,8 +232,7 @@ def propose(caller: Caller, task_id: str, change: Change, reason: str, evidence:
     task = caller.store.load(task_id)
     if sum(map(bool, msgspec.structs.astuple(change))) != 1:
         raise BadInput("a proposal is exactly one of add, drop, link, unlink and constrain.", "Make one for each.")
-    if not 0 < len(reason := " ".join(reason.split())) <= MAX_REASON:
-        raise BadInput(f"the reason must have 1 to {MAX_REASON:,} characters.")
+    reason = one_line(reason, "the reason", MAX_REASON)
     if change.constrain and len(change.constrain.gate or "") > MAX_REASON:
         raise BadInput(f"a gate has at most {MAX_REASON:,} characters.")
     if caller.actor.role == "agent" and task.state not in UNFINISHED:
@@ -290,7 +288,7 @@ def _apply(caller: Caller, proposal: Proposal) -> list[str]:
 @operation("person")
 def decide(caller: Caller, name: str, approved: bool, reason: str = "") -> dict[str, Any]:
     """If a rule refuses the change, the proposal goes on waiting."""
-    from inferforge.loop.driver import checkpoint
+    from inferforge.loop.saving import checkpoint
 
     with locked(caller.store.lock("approvals")):
         found = _find(caller, name)

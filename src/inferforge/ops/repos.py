@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferforge.errors import ForgeError
-from inferforge.loop.driver import take_snapshot
+from inferforge.loop.saving import take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks.life import ANYONE
 from inferforge.workspace import upstream

@@ -2,11 +2,12 @@
 
 from datetime import UTC, datetime
 
-from inferforge.delivery.scheduler_loops import launch, loops_of
+from inferforge.delivery.detached import launch, loops_of
 from inferforge.errors import ForgeError
 from inferforge.launch.base import nap
-from inferforge.loop.driver import Follower, is_driven
+from inferforge.loop.driver import is_driven
 from inferforge.loop.exposure import unwatched
+from inferforge.loop.follower import Follower
 from inferforge.ops.caller import Caller, operation
 from inferforge.records.files import locked
 from inferforge.tasks.events import Moved

@@ -7,15 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from inferforge.delivery.scheduler_loops import launch, loops_of
+from inferforge.delivery.detached import launch, loops_of
 from inferforge.errors import ForgeError
 from inferforge.launch import sandbox
 from inferforge.launch.base import nap
 from inferforge.loop import holding, purse
 from inferforge.loop.advance import advance
 from inferforge.loop.blocks import is_worked
-from inferforge.loop.driver import Follower, driving, next_step
+from inferforge.loop.driver import driving
 from inferforge.loop.executor import Executor, choose
+from inferforge.loop.follower import Follower
+from inferforge.loop.hints import next_step
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.rollout import follow, set_going
 from inferforge.tasks.holding import Elsewhere

@@ -1,19 +1,18 @@
-"""Deployments, and whatever else is left running."""
+"""Deployments: a Point file's server or a Task's, which is left up under a name."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from inferforge.errors import BadInput, ForgeError, suggest
+from inferforge.errors import BadInput, ForgeError
 from inferforge.launch.base import Confines, Run
-from inferforge.launch.group import PART, first_ended, grouped, has_processes, of_role
+from inferforge.launch.group import PART, first_ended, grouped, has_processes
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import driving, is_driven, take_snapshot
-from inferforge.loop.exposure import under_way, unwatched
+from inferforge.loop.saving import take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.dimensions import show_changes
 from inferforge.points.parts import front, parts_of
@@ -22,9 +21,8 @@ from inferforge.points.schema import Point
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import cache_folder, locked
 from inferforge.tasks.contract import Context, Contract
-from inferforge.tasks.holding import where
-from inferforge.tasks.state import UNFINISHED, Task
-from inferforge.workspace.root import Workspace, locate
+from inferforge.tasks.state import Task
+from inferforge.workspace.root import locate
 
 if TYPE_CHECKING:
     from inferforge.engines.server import Server
@@ -33,10 +31,9 @@ if TYPE_CHECKING:
     from inferforge.workspace.fence import Fence
 
 HOME = "deploy"  # how a deployment's run id begins, and so the name of its home in a sandbox
-GRAPH = "graph"  # the name of a detached `graph run`, and how its run id begins
 
 
-def _launcher(caller: Caller, fence: Confines | None = None) -> LocalLauncher:
+def own_launcher(caller: Caller, fence: Confines | None = None) -> LocalLauncher:
     workspace = locate(caller.cwd)
     return LocalLauncher(workspace.own_runs if workspace else cache_folder() / "runs", fence)
 
@@ -52,14 +49,14 @@ def _view(run: Run) -> dict[str, Any]:
     return view
 
 
-def _deployed(caller: Caller) -> dict[str, Run]:
+def deployed(caller: Caller) -> dict[str, Run]:
     """The latest run under each name."""
-    return {run.labels["name"]: run for run in grouped(_launcher(caller).runs(f"{HOME}-"))}
+    return {run.labels["name"]: run for run in grouped(own_launcher(caller).runs(f"{HOME}-"))}
 
 
 @operation("person")
 def deployments(caller: Caller) -> list[dict[str, Any]]:
-    return [_view(run) for run in _deployed(caller).values() if has_processes(run)]
+    return [_view(run) for run in deployed(caller).values() if has_processes(run)]
 
 
 def pass_gate(caller: Caller, task: Task, arm: "ArmName") -> None:
@@ -74,7 +71,7 @@ def deployed_candidate(caller: Caller, task: Task) -> "Server | None":
     from inferforge.engines.server import Server
     from inferforge.workspace.fence import fence_of
 
-    run = _deployed(caller).get(task.id)
+    run = deployed(caller).get(task.id)
     if not run or run.ending() or not task.candidate or "holder" in run.labels:
         pass_gate(caller, task, "candidate")
         return None
@@ -125,7 +122,7 @@ def _live(caller: Caller, name: str, prefix: str, port: int | None) -> Run | Non
     """The deployment of this name, if it is up. Raises unless it is the one that is asked for, or that can start."""
     from inferforge.engines.machine import is_free
 
-    old = _deployed(caller).get(name)
+    old = deployed(caller).get(name)
     live = old if old and old.ending() is None else None
     if live and not (live.id.startswith(prefix) and port in (None, int(live.labels["port"]))):
         raise ForgeError(f'"{name}" is up with another Point or port.', f"Stop it first: iforge stop {name}")
@@ -144,7 +141,7 @@ def serve(
     from inferforge.engines.preview import check_deployable
     from inferforge.engines.server import Server
 
-    launcher, prefix = _launcher(caller, fence), f"{HOME}-{fingerprint(point)}-"
+    launcher, prefix = own_launcher(caller, fence), f"{HOME}-{fingerprint(point)}-"
     check_deployable(point)
     with locked(launcher.folder / "deploy.lock"):
         live = _live(caller, name, prefix, port)
@@ -196,11 +193,11 @@ def _deploy_on_nodes(caller: Caller, name: str, task: Task, ask: "Ask", port: in
         return _view(run) | keeper.wait_ready(workspace, run, caller.progress) | {"attached": bool(live)}
     except BaseException:
         if not live:
-            _stop(caller, run)
+            stop_run(caller, run)
         raise
 
 
-def _stop(caller: Caller, run: Run) -> None:
+def stop_run(caller: Caller, run: Run) -> None:
     run.stop()
     if holder := run.labels.get("holder"):  # what its keeper had no time to do
         from inferforge.nodes.stay import leave
@@ -221,97 +218,3 @@ def dry_run(caller: Caller, target: str, port: int | None = None, nodes: Sequenc
 
     rooms, addresses, steps = rehearse(caller.workspace, ask.needs, ask.only, ask.images)
     return [*steps, *described(task.candidate, rooms, addresses)]
-
-
-def runs_of(workspace: Workspace, task_id: str) -> Iterator[Run]:
-    """The Task's agents, commands and servers on this machine, in the order in which to stop them."""
-    return (run for place in workspace.run_folders(task_id) for run in LocalLauncher(place).runs())
-
-
-def _runs(caller: Caller, name: str) -> tuple[list[Run], str | None]:
-    """The runs that go by `name`, oldest first, and the Task that it names, if it does."""
-    deployed = _deployed(caller)
-    if caller.actor.role != "person":
-        name = caller.own(name)
-        return [deployed[name]] if name in deployed else [], name
-    runs = [deployed[name]] if name in deployed else []
-    if name == GRAPH and not runs and (graphs := _launcher(caller).runs(f"{GRAPH}-")):
-        return sorted(graphs, key=has_processes), None
-    try:
-        task_id = caller.store.resolve(name)
-    except BadInput:
-        if runs:
-            return runs, None
-        hint = suggest(name, deployed) or "See what there is: iforge status"
-        raise BadInput(f'no deployment or Task is named "{name}".', hint) from None
-    runs += [deployed[task_id]] if task_id in deployed and not runs else []
-    return _launcher(caller).runs(f"loop-{task_id}") + runs, task_id
-
-
-@operation("person", "agent")
-def stop(caller: Caller, name: str | None) -> list[str]:
-    """Stop a deployment, or a Task's detached loop and its servers; with no name, all of them."""
-    is_person, stopped = caller.actor.role == "person", list[str]()
-    has_tasks = is_person and locate(caller.cwd) is not None  # outside a workspace there are only deployments
-    if has_tasks and (not name or (name == GRAPH and name not in _deployed(caller))):
-        from inferforge.ops import graph_run
-
-        stopped += [GRAPH] * graph_run.stop(caller)  # first, or it would start more
-        if name:
-            graph_run.tell_of_releases(caller)
-            return stopped
-    runs, task_id = (
-        (grouped(_launcher(caller).runs()), None)
-        if is_person and not name
-        else _runs(caller, name or caller.task or "")
-    )
-    if has_tasks and not name:
-        for task in under_way(caller.store).values():
-            if is_driven(caller.workspace, task.id):
-                caller.progress.step(f"Task {task.id} goes on, as {task.rollout.exposure}")
-                runs = [run for run in runs if run.labels.get("tasks") != task.id]
-    stopped += [run.labels.get("name") or run.labels["tasks"] for run in runs if has_processes(run)]
-    for run in runs:
-        _stop(caller, run)
-    if has_tasks and (task_id or not name):
-        for away_id in (each for each in caller.store.trips.ids() if task_id in (None, each)):
-            from inferforge.ops.away import bring_home
-
-            stopped += bring_home(caller, away_id)
-    if task_id and is_person:
-        if (task := caller.store.load(task_id)).state in UNFINISHED and caller.store.is_elsewhere(task):
-            caller.progress.step(f"Task {task_id} is {where(task)}. To stop it there: iforge task pause {task_id}")
-        with driving(caller.workspace, task_id):  # under a live driver, a stopped server would count as a crash
-            for run in runs_of(caller.workspace, task_id):
-                stopped += [run.id] if run.ending() is None else []
-                run.stop()
-    if has_tasks and (task_id or not name):
-        from inferforge.nodes.stay import leave
-
-        left = leave(caller.workspace, caller.progress, lambda note: task_id in (None, note.claim.task))
-        stopped += [f"{note.purpose} on {', '.join(note.claim.nodes)}" for note in left]
-    for task in under_way(caller.store).values() if has_tasks and stopped else ():
-        if not is_driven(caller.workspace, task.id):
-            caller.progress.step(f"warning: {unwatched(task)}")
-    return stopped
-
-
-@operation("person", "agent")
-def log_source(caller: Caller, name: str, arm: str | None, role: str | None = None) -> Run:
-    """A deployment, or a Task's detached loop, or else the last thing that the Task launched for `arm`."""
-    runs, task_id = _runs(caller, name)
-    if task_id and caller.store.trips.away(task_id):
-        from inferforge.ops import away
-
-        if there := away.log(caller, task_id, arm, role):
-            return there
-        runs, _ = _runs(caller, name)
-    if task_id and (arm or not runs):
-        runs = grouped(LocalLauncher(caller.workspace.task_runs(task_id)).runs(f"{arm}-" if arm else ""))
-    if not runs and task_id and caller.store.is_elsewhere(task := caller.store.load(task_id)):
-        hint = f"What it did is synced: iforge task {'steps' if task.agent else 'show'} {task_id}"
-        raise ForgeError(f"the logs of Task {task_id} are {where(task)}.", hint)
-    if not runs:
-        hint = f"Start it: iforge run {name}. The logs of a Verification on Nodes come with its verdict."
-        raise ForgeError(f"nothing has been launched here for {name} yet.", hint)
-    return of_role(runs[-1], role) if role else runs[-1]

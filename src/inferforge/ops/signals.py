@@ -9,7 +9,8 @@ from inferforge.config.yamlfile import Unwritten
 from inferforge.delivery.linking import followers
 from inferforge.errors import BadInput, ForgeError
 from inferforge.graph.edges import EXTERNAL, check_ends, kind_of, owner
-from inferforge.loop.driver import checkpoint
+from inferforge.loop.hints import agent_option
+from inferforge.loop.saving import checkpoint
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.define import record
 from inferforge.ops.graph import node_named
@@ -19,7 +20,8 @@ from inferforge.production import alertmanager, revisions, signals
 from inferforge.production.signals import Outcome, Signal, quoted, tidy
 from inferforge.records.blobs import fingerprint
 from inferforge.records.files import locked
-from inferforge.store.store import Store, scrub
+from inferforge.store.scrub import scrub
+from inferforge.store.store import Store
 from inferforge.tasks.events import AnyEvent, Edge, Linked, Told
 from inferforge.tasks.state import UNFINISHED, Task
 
@@ -116,19 +118,10 @@ def _receive(caller: Caller, service: str, arriving: list[Signal]) -> list[Recei
     ]
 
 
-def agent_option(caller: Caller) -> str:
-    """What a command needs to find an agent."""
-    return "" if caller.workspace.settings().agents else " --agent claude"
-
-
-def first_step(caller: Caller, task_id: str | None) -> str:
-    return f"iforge run {task_id}{agent_option(caller)}"
-
-
 def _announce(caller: Caller, task: Task, signal: Signal) -> None:
     from inferforge.ops.running import notify
 
-    step = first_step(caller, task.id)
+    step = f"iforge run {task.id}{agent_option(caller.workspace)}"
     about = {"TASK": task.id, "TITLE": task.contract.title, "STATE": task.state, "REASON": signal.line, "NEXT": step}
     notify(caller, about, f"Task {task.id} is a new Diagnosis of {signal.service}. {signal.line}\n{step}\n")
 

@@ -10,7 +10,7 @@ from inferforge.ops.caller import Caller, operation
 from inferforge.records.log import Record
 from inferforge.skills import baseline, given, versions
 from inferforge.skills.baseline import Adopted, Baseline, Drift
-from inferforge.skills.read import Item
+from inferforge.skills.read import Item, Items
 from inferforge.tasks.contract import DECISIONS
 from inferforge.tasks.events import Executed
 from inferforge.tasks.life import ANYONE
@@ -43,14 +43,18 @@ def listed(caller: Caller, task_id: str | None = None, version: str | None = Non
 
 @operation(*ANYONE)
 def show(caller: Caller, name: str, task_id: str | None = None, version: str | None = None) -> tuple[str, Item]:
-    """By its key, or by a name that only one has."""
     version, items = listed(caller, task_id, version)
+    return version, _named(items, name, "Skill or Tool")
+
+
+def _named(items: Items, name: str, what: str) -> Item:
+    """By its key, or by a name that only one has."""
     key = name.replace(".", "/")
     found = [items[key]] if key in items else [item for item in items.values() if item.name == name]
     if len(found) != 1:
-        message = f'{"more than one" if found else "no"} Skill or Tool here is called "{name}".'
+        message = f'{"more than one" if found else "no"} {what} here is called "{name}".'
         raise BadInput(message, suggest("", [item.key for item in found]) or suggest(name, items))
-    return version, found[0]
+    return found[0]
 
 
 @operation("person")
@@ -89,17 +93,14 @@ def run_tool(
     caller: Caller, task_id: str, name: str, args: list[str], repo: str | None, show: Callable[[str], None]
 ) -> tuple[int, Executed]:
     """As `exec` would, from the version that the Task recorded. No shell reads the arguments."""
-    from inferforge.ops import code
+    from inferforge.ops import code, recording
 
     workspace, task = caller.workspace, caller.store.load(task_id)
     items = versions.load(workspace, task.skills) if task.started else baseline.peek(workspace).items
-    tools = {key: item for key, item in items.items() if item.kind == "tool"}
-    key = name.replace(".", "/")
-    if not (tool := tools.get(key) or next((each for each in tools.values() if each.name == name), None)):
-        raise BadInput(f'Task {task.id} has no Tool "{name}".', suggest(name, tools))
+    tool = _named({key: item for key, item in items.items() if item.kind == "tool"}, name, "Tool")
     if tool.is_own:
         raise BadInput(f"{name} is a command of its own.", f"See: {tool.command} --help")
-    task, _ = code.at_work(caller, task)
+    task, _ = recording.at_work(caller, task)
     given.place(workspace, task)
     folder = given.folders(workspace, task, given.given(workspace, task))[tool.key]
     words = [str(folder / w) if w.startswith("./") and w[2:] in tool.files else w for w in shlex.split(tool.command)]

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from inferforge.delivery import dropping
 from inferforge.delivery.following import pass_on
 from inferforge.errors import BadInput
-from inferforge.loop.driver import checkpoint, ending, let_go, take_snapshot, wake
+from inferforge.loop.driver import ending, let_go, wake
+from inferforge.loop.saving import checkpoint, take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.tasks.events import (
     AnyEvent,
@@ -122,7 +123,7 @@ def accept(caller: Caller, task_id: str) -> Task:
 
 @operation("person")
 def abandon(caller: Caller, task_id: str, reason: str) -> Task:
-    return _end(caller, task_id, Moved("abandoned", reason))
+    return _end(caller, task_id, Moved("abandoned", reason or "abandoned by a person"))
 
 
 @operation("person")

@@ -30,7 +30,8 @@ def _save_own(caller: Caller) -> None:
     workspace, store = caller.workspace, caller.store
     if not (folders := {path.name for path in (workspace.scratch / "work").glob("*")}):
         return
-    from inferforge.loop.driver import driving, is_driven, take_snapshot
+    from inferforge.loop.driver import driving, is_driven
+    from inferforge.loop.saving import take_snapshot
     from inferforge.team.folder import keep
 
     for row in store.query(lambda index: index.rows(UNFINISHED)):

@@ -70,7 +70,7 @@ class Tracing(msgspec.Struct, frozen=True):
 
 def traffic_of(point: Point, baseline: Point, how: Capture, dataset: Callable[[str], bytes]) -> Tracing:
     """It checks all that it can before a server is launched. The traffic is the first cell that has what was typed."""
-    from inferforge.verify.checks.serving import workload_of
+    from inferforge.verify.traffic import workload_of
 
     if point.runtime.engine != "sglang":
         hint = "If it is SGLang, deploy it and give its URL. Otherwise, give the traces that it writes."
@@ -91,7 +91,7 @@ def traffic_of(point: Point, baseline: Point, how: Capture, dataset: Callable[[s
 
 def driver_of(tracing: Tracing, root: Path, progress: Progress) -> Drive:
     from inferforge.tools.capture import Profiler
-    from inferforge.verify.checks.serving import tokenizer_of
+    from inferforge.verify.traffic import tokenizer_of
 
     how, admin_key = tracing.how, resolve(str(server_args(tracing.point).get("admin-api-key") or ""))
 

@@ -10,15 +10,18 @@ from inferforge.delivery.linking import followers, importers
 from inferforge.delivery.readiness import hindrance
 from inferforge.errors import ForgeError, Waiting
 from inferforge.graph.ready import NotYet
-from inferforge.loop.driver import is_driven, next_step
+from inferforge.loop.driver import is_driven
 from inferforge.loop.exposure import unwatched
+from inferforge.loop.hints import next_step
 from inferforge.ops.caller import Caller, operation
 from inferforge.points.units import show_age
+from inferforge.records.files import is_locked
 from inferforge.records.log import Damaged, Newer
-from inferforge.store.store import row_of
+from inferforge.store.index import row_of
 from inferforge.tasks.holding import is_with_the_workers, where
 from inferforge.tasks.life import ANYONE
 from inferforge.tasks.state import NO_PERSON, UNFINISHED, Task
+from inferforge.workspace.root import Workspace
 
 if TYPE_CHECKING:
     from inferforge.ops.why import Step
@@ -28,7 +31,7 @@ STATUS_ROWS = 30  # of each state
 ENDED_DAYS = 3
 
 
-def brief(task: Task) -> View:
+def brief(task: Task, workspace: Workspace | None = None) -> View:
     best = task.measured if task.is_in_review else task.best
     return row_of(task)._asdict() | {
         "waits_for": task.waits_for,
@@ -37,7 +40,7 @@ def brief(task: Task) -> View:
         "budget": task.budget,
         "spent": task.spent,
         "flags": task.flags,
-        "next": next_step(task),
+        "next": next_step(task, workspace),
     }
 
 
@@ -45,13 +48,14 @@ def introduced(caller: Caller, task: Task) -> View:
     """A new Task, with what the Journal knows that bears on it (J2)."""
     from inferforge.journal.recall import recall
 
-    return brief(task) | {"recalled": recall(caller.store, task)}
+    return brief(task, caller.workspace) | {"recalled": recall(caller.store, task)}
 
 
-def located(caller: Caller, view: View) -> View:
+def located(caller: Caller, view: View, task: Task | None = None) -> View:
     """With the Node that the Task is away on, and when that last answered; or with the clone that has it."""
     if not (trip := caller.store.trips.away(view["id"])):
-        return _held(caller, view) if caller.store.sharing.team and view["state"] in UNFINISHED else view
+        is_shared = caller.store.sharing.team and view["state"] in UNFINISHED
+        return _held(caller, view, task or caller.store.load(view["id"])) if is_shared else view
     name, step = trip.node.name, view.get("next", "")
     away = {"node": name, "as_of": datetime.fromtimestamp(trip.heard, UTC)}
     step = f"iforge run {trip.task} --detach --on {name}" if step.startswith(("iforge run", "iforge verify")) else step
@@ -59,8 +63,8 @@ def located(caller: Caller, view: View) -> View:
     return view | {"away": away, "reason": reason} | ({"next": step} if step else {})
 
 
-def _held(caller: Caller, view: View) -> View:
-    if not caller.store.is_elsewhere(task := caller.store.load(view["id"])):
+def _held(caller: Caller, view: View, task: Task) -> View:
+    if not caller.store.is_elsewhere(task):
         return view
     if (step := view.get("next", "")).startswith(("iforge run", "iforge verify", "iforge logs")):
         step = f"iforge run {task.id} --temporal" if is_with_the_workers(task) else ""
@@ -83,9 +87,9 @@ def overruled(caller: Caller, task_id: str | None = None) -> list[View]:
     return losses(caller.store, task=task_id, since=since)
 
 
-def full(task: Task) -> View:
+def full(task: Task, workspace: Workspace | None = None) -> View:
     verdicts = task.verdicts
-    return brief(task) | {
+    return brief(task, workspace) | {
         "goal": task.contract.goal,
         "contract": task.contract,
         "contract_hash": task.contract_hash,
@@ -126,7 +130,10 @@ def evidence(caller: Caller, task_id: str, block: int | None = None) -> Any:
     verdicts = [verdict for each in task.blocks if block in (None, each.number) for verdict in each.verdicts]
     verdicts += [task.measured] if task.measured and task.block and not block else []  # it awaits its review
     if not verdicts or not verdicts[-1].evidence:
-        raise ForgeError(f"Task {task.id} has no verdict{f' in block {block}' if block else ' yet'}.", next_step(task))
+        raise ForgeError(
+            f"Task {task.id} has no verdict{f' in block {block}' if block else ' yet'}.",
+            next_step(task, caller.workspace),
+        )
     found = msgspec.json.decode(caller.store.journal.blobs.get(verdicts[-1].evidence))
     for run in (run for trial in found["trials"] for run in trial["runs"] if caller.actor.role == "agent"):
         run["sample"] = {
@@ -159,7 +166,7 @@ def history(caller: Caller, task_id: str) -> "list[Step]":
 @operation("person")
 def status(caller: Caller, most: int = STATUS_ROWS) -> View:
     """What needs a person now, and what is under way: the `most` recent of each state."""
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     shown = ("damaged", "waiting", "running", "open", "handed_off", "rejected")
     numbers, unaccepted, flagged, rows = caller.store.query(
         lambda index: (
@@ -180,13 +187,14 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
             view["needs_you"].append(row._asdict() | {"next": "iforge doctor"})
         elif row.state not in ("handed_off", "rejected") or row.updated > since:
             try:
-                group, item = _placed(caller, caller.store.load(row.id))
+                group, item = _placed(caller, task := caller.store.load(row.id))
+                item = located(caller, item, task)
             except Newer:
                 raise
             except Damaged as error:  # since it was indexed; or a Task that it rests on is
-                group, item = "needs_you", row._asdict() | {"state": "damaged", "reason": str(error)}
-                item["next"] = "iforge doctor"
-            view[group].append(located(caller, item))
+                damaged = {"state": "damaged", "reason": str(error), "next": "iforge doctor"}
+                group, item = "needs_you", located(caller, row._asdict() | damaged)
+            view[group].append(item)
     more = sum(max(0, count - most) for count in (unaccepted, *(numbers.get(each, 0) for each in shown[:4])))
     listed = {item["id"] for group in view.values() for item in group}
     flagged = [row for row in flagged if row.id not in listed and row.state not in ("abandoned", "superseded")]
@@ -199,24 +207,27 @@ def status(caller: Caller, most: int = STATUS_ROWS) -> View:
 def standing(caller: Caller, task: Task) -> View:
     """As `status` would list it."""
     try:
-        return located(caller, _placed(caller, task)[1])
+        return located(caller, _placed(caller, task)[1], task)
     except Damaged as error:
-        return located(caller, brief(task) | {"reason": str(error), "next": "iforge doctor"})
+        return located(caller, brief(task) | {"reason": str(error), "next": "iforge doctor"}, task)
 
 
 def _has_loop(caller: Caller, task: Task) -> bool:
     """One that has just been woken is yet to take the driver's lock."""
-    from inferforge.delivery.scheduler_loops import has_loop
+    from inferforge.delivery.detached import has_loop
 
     return has_loop(caller.workspace, task.id)
 
 
 def _placed(caller: Caller, task: Task) -> tuple[str, View]:
-    item = brief(task)
+    item = brief(task, caller.workspace)
     if task.state == "running" or task.waits_for in NO_PERSON:
         if not (is_driven(caller.workspace, task.id) or _has_loop(caller, task)):
             return "needs_you", item | {"reason": unwatched(task) if task.rollout.course else "nothing is running it"}
-        return "running", item | {"reason": task.reason if task.waits_for else "", "next": f"iforge logs -f {task.id}"}
+        reason = task.reason if task.waits_for else ""
+        if is_locked(caller.workspace.queue_lock(task.id)):
+            reason = "waiting for another measurement on this machine to end"
+        return "running", item | {"reason": reason, "next": f"iforge logs -f {task.id}"}
     if task.state == "open" and (error := hindrance(caller.workspace, task)):
         group = "open" if isinstance(error, NotYet | Waiting) else "needs_you"
         return group, item | {"reason": error.message, "next": error.hint}

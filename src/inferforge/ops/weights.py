@@ -1,7 +1,6 @@
 """Pulling weights, for a person or for a Task."""
 
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +78,7 @@ def _of_point(point: Point, settled: Point, root: Path) -> Source:
 
 
 def _recorded(caller: Caller, task: Task, nodes: list[Node], choice: Choice) -> list[Pulled]:
-    from inferforge.ops import code
+    from inferforge.ops.recording import at_work, recorded
 
     if not (task.baseline and task.candidate):
         raise BadInput(f"Task {task.id} has no Point.", "Give a model's id, a folder or a Point file.")
@@ -92,18 +91,13 @@ def _recorded(caller: Caller, task: Task, nodes: list[Node], choice: Choice) -> 
                 raise ForgeError(f"{source.model} is not an agent's to have copied.", hint, rule="G3")
     options = {"--node": [node.name for node in nodes], "--include": choice.include, "--exclude": choice.exclude}
     argv = ["iforge", "weights", task.id, *(f"{flag}={each}" for flag, values in options.items() for each in values)]
-    task, _ = code.at_work(caller, task)
-    began, status, pulled, failure = time.monotonic(), None, [], ""
-    try:
+    task, _ = at_work(caller, task)
+    pulled = []
+    with recorded(caller, task, argv + ["--via-here"] * choice.via_here) as record:
         for source in sources:
             pulled.append(pull(source, nodes, choice, caller.progress))
-        status = exit_code(pulled)
-    except ForgeError as error:
-        status, failure = error.exit_code, f"{error}\n"
-        raise
-    finally:
-        output = "".join(f"{line}\n" for each in pulled for line in each.lines()) + failure
-        code.record(caller, task, argv + ["--via-here"] * choice.via_here, ".", began, status, output)
+            record.lines += pulled[-1].lines()
+        record.status = exit_code(pulled)
     return pulled
 
 

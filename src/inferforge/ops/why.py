@@ -1,4 +1,4 @@
-""" "Why?": the decisions and the evidence behind a released profile, a rejected path, or any other Task (R4)."""
+"""The decisions and the evidence behind a released profile, a rejected path, or any other Task (R4)."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -94,7 +94,7 @@ def steps_of(records: list[Record[AnyEvent]]) -> Iterator[Step]:
 @operation(*ANYONE)
 def why(caller: Caller, name: str) -> dict[str, Any]:
     task_id, revision = _subject(caller, name)
-    caller.look(*caller.store.trips.ids())
+    caller.look_at_all()
     causes: dict[str, list[str]] = {}
 
     def ask(index: Index) -> list[Row]:

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from inferforge.config.points import change
 from inferforge.errors import BadInput, ForgeError, Waiting
 from inferforge.loop import goal
-from inferforge.loop.driver import BY_HARNESS, checkpoint, ensure_block, next_step, save, take_snapshot, wake
+from inferforge.loop.driver import BY_HARNESS, ensure_block, wake
+from inferforge.loop.hints import next_step
+from inferforge.loop.saving import checkpoint, save, take_snapshot
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.inputs import check_usable
 from inferforge.ops.servers import deployed_candidate

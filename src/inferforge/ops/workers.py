@@ -18,7 +18,7 @@ from inferforge.loop.executor import choose
 from inferforge.loop.exposure import under_way
 from inferforge.ops import graph_run, team
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.servers import GRAPH
+from inferforge.ops.processes import GRAPH
 from inferforge.records.blobs import fingerprint
 from inferforge.store.index import Row
 from inferforge.tasks.holding import elsewhere, where
