@@ -70,6 +70,11 @@ def test_each_forbidden_action_is_refused_by_its_rule_with_the_allowed_way(guard
     assert all(each.hint for each in decided.values())
 
 
+def test_a_here_document_may_be_full_of_shifts(guarded):
+    source = "k<<<1, 2>>>(); std::cout << a << b;\n" * 100
+    assert guarded.decide(f"cat <<'END' > k.cu 2>&1 | tail\n{source}END\n").decision == "allow"
+
+
 def test_the_strictest_part_of_a_chain_decides(guarded):
     assert guarded.decide("nvidia-smi -r; git push").decision == "deny"
 

@@ -71,7 +71,7 @@ def commands(source: str, name: str, folder: str = "", environ: Mapping[str, str
 
 def parse(source: str, name: str) -> Node:
     node = tree_of(source, name)
-    if node.has_error and source.count("<<") <= 100:  # each is followed to the end
+    if node.has_error and source.count("<<") * len(source) <= MAX_WORK:  # each is followed to the end
         simpler = re.sub(r"[!@+?*]\([^() ]*+\)", "*", _HERE_DOCUMENT.sub(_as_here_string, source))  # and extended globs
         node = tree_of(simpler, name)
     if node.has_error:
