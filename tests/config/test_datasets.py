@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferforge.config import questions
+from inferforge.config import datasets, questions
 from inferforge.config.datasets import read_prompts
 from inferforge.errors import BadInput
 from inferforge.tasks.contract import Accuracy
@@ -56,6 +56,14 @@ def test_other_column_names_can_be_given():
 def test_a_bad_dataset_is_refused_with_its_line(saved, says):
     with pytest.raises(BadInput, match=says):
         read_questions(saved, "d")
+
+
+def test_a_frozen_dataset_is_read_though_a_new_one_would_have_too_many_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "MAX_LINES", 2)
+    (path := tmp_path / "d.csv").write_bytes(b"question\ra\rb")
+    with pytest.raises(BadInput, match="more than 2 lines"):
+        datasets.read_file(path)
+    assert read_prompts(path.read_bytes(), "d.csv") == ("a", "b")
 
 
 CELL = st.text('ab,;"\n\t中 ', min_size=1).map(str.strip).filter(bool)

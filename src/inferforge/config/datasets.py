@@ -40,7 +40,6 @@ def read_prompts(data: bytes, name: str) -> tuple[str, ...]:
 
 def read_rows(data: bytes, name: str, wanted: list[tuple[str, ...]]) -> Iterator[tuple[str, Row]]:
     """Each row with its FILE:LINE. `wanted` has the names that each needed column may go by."""
-    check_size(data, name)
     first = next(filter(None, map(str.strip, _lines(data, name))), "")
     is_json = first.startswith(("{", "[")) or name.lower().endswith(".jsonl")
     rows = _jsonl(_lines(data, name), name) if is_json else _csv(_lines(data, name), name, wanted, first)
