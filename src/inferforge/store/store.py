@@ -23,12 +23,9 @@ from inferforge.records.files import locked, make_folder, sync_folder, write_who
 from inferforge.records.log import Record
 from inferforge.records.user import user_at_host
 from inferforge.store.index import Index
-from inferforge.store.index import row_of as row_of
 from inferforge.store.indexer import Indexer
-from inferforge.store.indexer import from_index as from_index
 from inferforge.store.replays import REPLAY, WithReplays
-from inferforge.store.scrub import clean as clean
-from inferforge.store.scrub import scrub as scrub
+from inferforge.store.scrub import clean, scrub
 from inferforge.store.sharing import Sharing
 from inferforge.store.trips import Trip, Trips
 from inferforge.tasks.contract import Contract
