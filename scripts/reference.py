@@ -6,9 +6,9 @@ import textwrap
 
 import click
 
-from inferforge.cli import _SECTIONS, iforge
-from inferforge.cli.common import traffic_options
 from inferforge.cli.glossary import _TASK
+from inferforge.cli.traffic import traffic_options
+from inferforge.cli.tree import SECTIONS, iforge
 
 INTRO = """\
 # Commands
@@ -63,7 +63,7 @@ def entry(ctx):
 
 def page():
     top = click.Context(iforge, info_name="iforge")
-    sections = {title: list(leaves(top, names)) for title, names in _SECTIONS.items()}
+    sections = {title: list(leaves(top, names)) for title, names in SECTIONS.items()}
     contents = ["| Area | Commands |", "|---|---|"]
     for title, commands in sections.items():
         names = [ctx.command_path.removeprefix("iforge ") for ctx in commands]

@@ -59,6 +59,9 @@ def test_a_fault_gives_file_line_and_suggestion_and_creates_nothing(workspace, f
         (["ab", "point.yaml", "--set", "runtime.args.a=1", "--gate", "thruput >= +1%"], "throughput"),
         (["ab", "point.yaml", "--set", "runtime.args.a=${UNSET_HERE}"], "export UNSET_HERE"),
         (["bench", "127.0.0.1:9", "--concurrency", "0"], "--concurrency"),
+        (["graph", "plan", "Go faster", "--usd", "nan"], "--usd"),
+        (["graph", "run", "--usd", "nan"], "--usd"),
+        (["graph", "compare", "--margin", "nan"], "--margin"),
     ],
 )
 def test_a_mistake_on_the_command_line_is_a_json_error(forge, arguments, says):

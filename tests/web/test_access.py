@@ -33,7 +33,7 @@ def test_everything_needs_the_token_the_right_host_and_the_right_origin(desk, se
     assert f"Path={root[:-1]}" in headers["Set-Cookie"] and "HttpOnly" in headers["Set-Cookie"]
     assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
 
-    paths = [path[1:].replace("{id}", task).partition("{")[0] for path in server._PAGES] + ["static/base.css"]
+    paths = [path[1:].replace("{id}", task).partition("{")[0] for path in server.PAGES] + ["static/base.css"]
     for path in ("/", *(root + each for each in paths)):
         for query, wrong in (("", {}), ("?token=", {}), ("?token=%C3%A9", {}), ("", {"Cookie": f"iforge={token[6:]}"})):
             status, headers, text = ask(link, path + query, **wrong)

@@ -2,8 +2,7 @@
 
 import click
 
-from inferforge.cli.common import CHANNEL, Result, caller, command
-from inferforge.cli.task import ID
+from inferforge.cli.common import CHANNEL, ID, Result, caller, command
 
 
 @command()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from inferforge.cli.common import Result, caller, command
-from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, style
-from inferforge.ops import views
+from inferforge.cli.outcomes import with_steps, worked_on
+from inferforge.cli.terminal import clean
+from inferforge.loop.hints import agent_option
 from inferforge.tasks.contract import DECISIONS, SKILLS
 
 
@@ -19,7 +19,8 @@ def _scanned() -> Result:
     def lines() -> Iterator[str]:
         yield f"Tasks finished since the last accepted Capability Task: {found.tasks:,}"
         yield from (f"- {clean(each.line)}" for each in found.findings)
-        yield from ["Nothing recurs in them."] * (found.tasks and not found.findings)
+        if found.tasks and not found.findings:
+            yield "Nothing recurs in them."
         yield from (f"Due: {clean(each.reason)}" for each in found.due)
 
     findings, due = ([each._asdict() for each in part] for part in found[1:])
@@ -38,9 +39,7 @@ def capability(agent: str | None, detach: bool, revalidate: bool, if_due: bool, 
 
     Exits as `iforge run` does: 5 if a change waits for your review.
     """
-    from inferforge.cli.work import EXITS, outcome_lines
     from inferforge.ops import capability as ops
-    from inferforge.ops import running
 
     if (adopt or scan) and any((adopt and scan, agent, detach, revalidate, if_due)):
         raise click.UsageError("--adopt and --scan take no other option.")
@@ -53,20 +52,12 @@ def capability(agent: str | None, detach: bool, revalidate: bool, if_due: bool, 
     if not (task := made):
         return Result(None, lambda: [why])
     person.progress.step(f"Capability Task {task.id} is made{': ' * bool(why)}{why}")
-    if agent and not (detach or if_due):
-        done = running.run(person, task.id, agent)
-        return Result(views.brief(done), lambda: outcome_lines([done]), EXITS.get(done.state, 1))
     if agent:
-        running.run_detached(person, [task], agent)
-        steps = {"Running in the background. Watch": f"iforge logs --follow {task.id}"}
-    else:
-        folder = f'cd "$(iforge task path {task.id})"'
-        steps = {
-            "Have an agent do it": f"iforge run {task.id} --agent claude",
-            f"Or edit {SKILLS}/ and {DECISIONS}": folder,
-        }
-        steps = {f"Give your evidence in {DECISIONS}": folder} if adopt else steps
-        steps["and then"] = f"iforge verify {task.id}"
-    lines = [f"{words}: {style(line, 'command')}" for words, line in steps.items()]
-    view = views.brief(task)
-    return Result(view, lambda: [*task_rows([view]), *lines])
+        return worked_on(person, task, agent, detach=detach or if_due)
+    folder = f'cd "$(iforge task path {task.id})"'
+    steps = {
+        "Have an agent do it": f"iforge run {task.id}{agent_option(person.workspace)}",
+        f"Or edit {SKILLS}/ and {DECISIONS}": folder,
+    }
+    steps = {f"Give your evidence in {DECISIONS}": folder} if adopt else steps
+    return with_steps(task, steps | {"and then": f"iforge verify {task.id}"})

@@ -6,8 +6,7 @@ import click
 from msgspec.structs import asdict
 
 from inferforge.cli import terminal
-from inferforge.cli.common import COUNT, Result, caller, command
-from inferforge.cli.task import ID
+from inferforge.cli.common import COUNT, ID, Result, caller, command, wants_json
 from inferforge.cli.terminal import progress, style, table
 from inferforge.cli.verdicts import verdict_lines
 from inferforge.ops import code
@@ -28,7 +27,7 @@ def exec_(task_id: str, argv: tuple[str, ...], repo: str | None, node: str | Non
 
 def recorded(run: Callable[[Callable[[str], None]], tuple[int, Executed]]) -> Result:
     """Show a command's output as it comes, and exit as it does."""
-    to_stderr = bool(click.get_current_context().params["as_json"])
+    to_stderr = wants_json()
     number, record = run(lambda text: click.echo(text, nl=False, err=to_stderr))
     status = 1 if record.code is None else record.code if record.code >= 0 else 128 - record.code
     progress.step(f"recorded as [run {number}]")

@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
-from inferforge.cli import COMPLETE, iforge
+from inferforge.cli import COMPLETE
 from inferforge.cli.common import Result, command
 from inferforge.cli.terminal import one_line
+from inferforge.cli.tree import iforge
 from inferforge.errors import ForgeError
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}

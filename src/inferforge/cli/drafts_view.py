@@ -18,11 +18,7 @@ def batch_value(batch: "Batch") -> dict[str, Any]:
     tasks = [{"name": names[each.id], **plain(each.contract)} for each in batch.tasks]
     for wanted in (wanted for task in tasks for wanted in task.get("context", {}).get("imports", ())):
         wanted["task"] = names.get(wanted["task"], wanted["task"])
-    edges = [
-        plain(link.edge) | {end: names.get(node := getattr(link.edge, end), node) for end in ("source", "target")}
-        for link in batch.links
-    ]
-    edges = [edge | {"reason": link.reason} for edge, link in zip(edges, batch.links, strict=True)]
+    edges = [plain(edge) | {"reason": reason} for edge, reason in words.named_edges(batch)]
     return {"tasks": tasks, "edges": edges, "constraints": batch.constraints}
 
 

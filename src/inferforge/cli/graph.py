@@ -2,7 +2,7 @@
 
 import click
 
-from inferforge.cli import Lazy
+from inferforge.cli.tree import Lazy
 
 _MODULES = {
     "plan": "graph_plan",

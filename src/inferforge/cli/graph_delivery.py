@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import click
 
-from inferforge.cli.common import Result, caller, command
-from inferforge.cli.terminal import clean, one_line, style, table
+from inferforge.cli.common import ID, Number, Result, caller, command
+from inferforge.cli.terminal import clean, one_line, style, table, to_type
 from inferforge.delivery.compare import MARGIN, Figure, Group
 from inferforge.ops import delivery
 from inferforge.points.traffic import short_labels
@@ -14,7 +14,7 @@ from inferforge.wording.verdicts import describe_point, show_change, show_interv
 
 
 @command()
-@click.argument("task_id", metavar="ID")
+@ID
 @click.option("--task", "tasks", multiple=True, metavar="ID", help="A Code Task at fault.  [default: by the evidence]")
 @click.option("--drop", multiple=True, metavar="ID", help="An import to go on without.")
 @click.option("--reason", default="", help="It is recorded.")
@@ -27,7 +27,7 @@ def rework(task_id: str, tasks: tuple[str, ...], drop: tuple[str, ...], reason: 
     def lines() -> Iterator[str]:
         rows = [[t.id, t.contract.type, f"follows {t.supersedes}", one_line(t.contract.title, 60)] for t in made]
         yield from table(rows)
-        yield f"Next: {style('iforge graph run', 'command')}"
+        yield to_type("Next", "iforge graph run")
 
     return Result([brief(task) | {"supersedes": task.supersedes, "returned": task.returned} for task in made], lines)
 
@@ -37,7 +37,7 @@ def rework(task_id: str, tasks: tuple[str, ...], drop: tuple[str, ...], reason: 
 @click.option("--workstream", metavar="NAME", help="Its verified Tasks.")
 @click.option(
     "--margin",
-    type=click.FloatRange(0, 50),
+    type=Number(0, 50),
     default=MARGIN,
     show_default=True,
     metavar="PERCENT",

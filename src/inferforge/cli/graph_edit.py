@@ -4,13 +4,17 @@ from typing import get_args
 
 import click
 
-from inferforge.cli.common import Result, caller, command, not_blank, options
+from inferforge.cli.common import ID, Result, caller, command, not_blank, options
 from inferforge.cli.terminal import clean
 from inferforge.graph.edges import edge_line
 from inferforge.ops import graph
 from inferforge.tasks.contract import Ending
 from inferforge.tasks.events import Control, EdgeKind
 
+EDGE_OPTIONS = options(
+    click.option("--also", multiple=True, type=click.Choice(get_args(Ending)), help="Import FROM if it ends so, too."),
+    click.option("--does", type=click.Choice(get_args(Control)), help="What a Control edge does.  [default: triggers]"),
+)
 _ENDS = options(
     click.argument("source", metavar="FROM"),
     click.argument("target", metavar="TO"),
@@ -21,8 +25,7 @@ _ENDS = options(
 
 @command()
 @_ENDS
-@click.option("--also", multiple=True, type=click.Choice(get_args(Ending)), help="Import FROM if it ends so, too.")
-@click.option("--does", type=click.Choice(get_args(Control)), help="What a Control edge does.  [default: triggers]")
+@EDGE_OPTIONS
 def link(source: str, target: str, kind: EdgeKind, reason: str, also: tuple[Ending, ...], does: Control) -> Result:
     """Draw an edge. FROM is upstream. A node is a Task's id, repo:NAME or external:NAME."""
     graph.link(person := caller(), edge := graph.edge_named(person, source, target, kind, also, does), reason)
@@ -38,7 +41,7 @@ def unlink(source: str, target: str, kind: EdgeKind, reason: str) -> Result:
 
 
 @command()
-@click.argument("task_id", metavar="ID")
+@ID
 @click.option("--reason", required=True, callback=not_blank)
 def drop(task_id: str, reason: str) -> Result:
     """Give up a Task and what cannot do without it. An Integration of others goes on without it."""

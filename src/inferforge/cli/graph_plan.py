@@ -7,18 +7,13 @@ from typing import Any, get_args
 
 import click
 
-from inferforge.cli.common import CHANNEL, COUNT, FILE, Result, caller, command, not_blank, options
+from inferforge.cli.common import AMOUNT, CHANNEL, COUNT, FILE, ID, Result, caller, command, not_blank, options
 from inferforge.cli.drafts_view import batch_lines, batch_summary, batch_value, proposal_lines
-from inferforge.cli.task import AMOUNT, ID
-from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, style
-from inferforge.ops import views
-from inferforge.tasks.contract import DRAFTS, Ending
-from inferforge.tasks.events import Control, EdgeKind
-
-
-def _steps(*steps: tuple[str, str]) -> list[str]:
-    return [f"{words}: {style(clean(line), 'command')}" for words, line in steps]
+from inferforge.cli.graph_edit import EDGE_OPTIONS
+from inferforge.cli.outcomes import with_steps, worked_on
+from inferforge.cli.terminal import clean, to_type
+from inferforge.tasks.contract import DRAFTS
+from inferforge.tasks.events import EdgeKind
 
 
 @command()
@@ -38,8 +33,7 @@ def plan(goal: str, point: Path | None, workstream: str | None, agent: str | Non
 
     Exits as `iforge run` does: 5 if the drafts wait for your review.
     """
-    from inferforge.cli.work import EXITS, outcome_lines
-    from inferforge.ops import plans, running
+    from inferforge.ops import plans
 
     person = caller()
     context = {key: list(more.pop(key)) for key in ("repos", "imports", "notes")}
@@ -48,18 +42,14 @@ def plan(goal: str, point: Path | None, workstream: str | None, agent: str | Non
     task, agent = plans.new(person, goal, agent, keys)
     if agent and not detach:
         person.progress.step(f"Plan {task.id} is made. If this is broken off: iforge run {task.id} --agent {agent}")
-        task = running.run(person, task.id, agent)
-        return Result(views.brief(task), lambda: outcome_lines([task]), EXITS.get(task.state, 1))
     if agent:
-        running.run_detached(person, [task], agent)
-        steps = _steps(("Running in the background. Watch", f"iforge logs --follow {task.id}"))
-    else:
-        steps = _steps(
-            ("No agent is named or configured. Have one draft it", f"iforge run {task.id} --agent claude"),
-            (f"Or write plan.md and {DRAFTS} by hand", f'cd "$(iforge task path {task.id})"'),
-            ("and then", f"iforge verify {task.id}; iforge approve {task.id}"),
-        )
-    return Result(views.brief(task), lambda: [*task_rows([views.brief(task)]), *steps])
+        return worked_on(person, task, agent, detach=detach)
+    steps = {
+        "No agent is named or configured. Have one draft it": f"iforge run {task.id} --agent claude",
+        f"Or write plan.md and {DRAFTS} by hand": f'cd "$(iforge task path {task.id})"',
+        "and then": f"iforge verify {task.id}; iforge approve {task.id}",
+    }
+    return with_steps(task, steps)
 
 
 @command()
@@ -77,7 +67,7 @@ def drafts(task_id: str, file: str | None) -> Result:
         if found.text is not None:
             yield "This is what was approved."
         elif plans.is_offered(found.task) and not CHANNEL:
-            yield from _steps(("Make them", f"iforge approve {found.task.id}"))
+            yield to_type("Make them", f"iforge approve {found.task.id}")
 
     return Result(batch_value(found.batch) | {"edited": found.edited, "approved": found.text}, lines)
 
@@ -89,8 +79,7 @@ def drafts(task_id: str, file: str | None) -> Result:
 @click.option("--link", nargs=2, metavar="FROM TO", help="Draw an edge. FROM is upstream.")
 @click.option("--unlink", nargs=2, metavar="FROM TO", help="Remove one.")
 @click.option("--kind", type=click.Choice(get_args(EdgeKind), False), help="Of the edge.  [default: handoff]")
-@click.option("--also", multiple=True, type=click.Choice(get_args(Ending)), help="Import FROM if it ends so, too.")
-@click.option("--does", type=click.Choice(get_args(Control)), help="What a Control edge does.  [default: triggers]")
+@EDGE_OPTIONS
 @click.option("--constrain", metavar="TEXT", help="Add a shared constraint.")
 @click.option("--gate", metavar="EXPR", help="What each Evaluation must pass under it.")
 @click.option("--workstream", "workstreams", multiple=True, metavar="NAME", help="One that it binds.  [default: all]")

@@ -2,15 +2,14 @@
 
 import shlex
 from collections.abc import Callable, Iterator
-from math import isnan
 from typing import Any
 
 import click
 import msgspec
 
-from inferforge.cli.common import TEMPORAL, Result, caller, command
+from inferforge.cli.common import TEMPORAL, Number, Result, caller, command
 from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, one_line, style
+from inferforge.cli.terminal import one_line, style, to_type
 from inferforge.delivery.schedule import Limits
 from inferforge.delivery.scheduler import Wish
 from inferforge.delivery.scheduler_summary import Summary
@@ -38,7 +37,7 @@ _DEFAULT = Limits()
 @click.option("--agents", default=_DEFAULT.agents, help="Tasks with an agent, at once.", **_NUMBER)
 @click.option("--sweeps", default=_DEFAULT.sweeps, help="Tasks that need only measuring, at once.", **_NUMBER)
 @click.option("--gpus", help="Of all running Tasks' Points together.  [default: no limit]", **_NUMBER)
-@click.option("--usd", type=click.FloatRange(0, 1e9), metavar="N", help="For all agents.  [default: no limit]")
+@click.option("--usd", type=Number(0, 1e9), metavar="N", help="For all agents.  [default: no limit]")
 @click.option("--reworks", default=_DEFAULT.reworks, help="Rounds for a failed Evaluation or Integration.", **_NUMBER)
 @click.option("--wait", is_flag=True, help="When only you can help, wait, and then go on.")
 @click.option("--detach", is_flag=True, help="Leave it running, as with --wait, and return.")
@@ -60,8 +59,6 @@ def run(
 
     Exits 0 if all are verified, 1 if one is rejected, 3 if one is handed off, and 5 if one waits for you.
     """
-    if isnan(limits["usd"] or 0):
-        raise click.UsageError("--usd takes a number.")
     if turn:
         return one_turn(lambda: running.take_turn(caller(), ids[0], agent, limits["usd"]))
     person = caller()
@@ -113,5 +110,5 @@ def _lines(found: Summary, wish: Wish, flags: list[str]) -> Iterator[str]:
             yield ""
     yield f"{found.line.capitalize()}. Agents spent ${found.usd:,.2f}."
     if found.unpaid:
-        again = clean(shlex.join(["iforge", *graph_run.words(wish), *flags]))
-        yield f"No work is lost. To go on, with as much money again: {style(again, 'command')}"
+        again = shlex.join(["iforge", *graph_run.words(wish), *flags])
+        yield to_type("No work is lost. To go on, with as much money again", again)

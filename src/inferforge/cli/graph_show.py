@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from inferforge.cli.common import Result, caller, command
-from inferforge.cli.terminal import clean, one_line, style, table
+from inferforge.cli.terminal import clean, one_line, style, table, to_type
 from inferforge.graph import drawing
 from inferforge.graph.constraints import Constrained
 from inferforge.graph.edges import kind_of
@@ -119,7 +119,7 @@ def _why(found: dict[str, Any]) -> Iterator[str]:
             yield f"  {row['id']}  {style(row['state'])}  {one_line(row['title'])}"
             yield _MARGIN + style(one_line(row["reason"], 300), "dim")
         yield ""
-    yield f"Times are UTC. Every run behind a verdict: {style('iforge task evidence ID', 'command')}"
+    yield to_type("Times are UTC. Every run behind a verdict", "iforge task evidence ID")
 
 
 @command()

@@ -7,7 +7,7 @@ import click
 
 from inferforge.cli.common import COUNT, Result, caller, command
 from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, one_line, style
+from inferforge.cli.terminal import clean, one_line, style, to_type
 from inferforge.ops import journal_notes
 
 
@@ -46,13 +46,13 @@ def _retracted(found: dict[str, Any]) -> Iterator[str]:
     for each in found["services"]:
         name = clean(each["name"])
         part = f"revision {each['revision']}" if each["revision"] else f"Release {each['task']}, which goes on,"
-        way_back = f" Production is untouched. To take it back: {style(f'iforge rollback {name}', 'command')}"
+        way_back = to_type(" Production is untouched. To take it back", f"iforge rollback {name}")
         yield f"{name}: {part} is flagged.{way_back * each['is_live']}"
     if not (found["tasks"] or found["records"]):
         yield "Nothing is known to be built on it."
     if unsure := found["unsure"]:
         yield f"Not flagged, as they name it with no version on record: {' '.join(unsure)}"
-        yield f"  If one used it: {style('iforge journal retract ID [--run N] --reason …', 'command')}"
+        yield to_type("  If one used it", "iforge journal retract ID [--run N] --reason …")
     for task_id, why in found["missed"].items():
         yield f"{style('note')}: {task_id} was not reached, so repeat this later: {one_line(why)}"
 

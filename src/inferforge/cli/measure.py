@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from inferforge.cli.common import Result, api_key_option, caller, command, traffic_options
-from inferforge.cli.terminal import one_line, progress, style, table
+from inferforge.cli.common import Result, caller, command
+from inferforge.cli.terminal import one_line, progress, style, table, to_type
+from inferforge.cli.traffic import api_key_option, traffic_from, traffic_options
 from inferforge.errors import BadInput
 from inferforge.points.metrics import LATENCIES, STATISTICS, THROUGHPUTS
 from inferforge.points.units import show_figure
@@ -39,7 +40,6 @@ def ab(waive: tuple[str, ...], **typed: Any) -> Result:
       iforge ab points/chat.yaml --set runtime.args.max-running-requests=8 --gate 'output_throughput >= +10%'
       iforge ab http://127.0.0.1:30000 http://127.0.0.1:30001
     """
-    from inferforge.cli.point import traffic_from
     from inferforge.cli.verdicts import verdict_lines
     from inferforge.ops import ab as operation
     from inferforge.tasks.verdict import EXIT_CODES
@@ -49,7 +49,7 @@ def ab(waive: tuple[str, ...], **typed: Any) -> Result:
         raise BadInput("a waiver needs a reason.", "Write it like --waive 'latency=this is a batch job'.")
     own = {name: typed.pop(name) for name in operation.Comparison.__struct_fields__ if name in typed}
     verdict, task_id = operation.ab(caller(), operation.Comparison(**own, waive=waived, traffic=traffic_from(typed)))
-    saved = [f"Saved as Task {task_id}: {style(f'iforge task show {task_id}', 'command')}"] if task_id else []
+    saved = [to_type(f"Saved as Task {task_id}", f"iforge task show {task_id}")] if task_id else []
     value = msgspec.structs.asdict(verdict) | {"task": task_id}
     return Result(value, lambda: [*verdict_lines(verdict), *saved], EXIT_CODES[verdict.verdict])
 

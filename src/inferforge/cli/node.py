@@ -7,14 +7,13 @@ from typing import Any
 import click
 import msgspec
 
-from inferforge.cli.common import Result, caller, command
+from inferforge.cli.common import NAMES, Result, caller, command
 from inferforge.cli.terminal import clean, one_line, style, table
 from inferforge.launch.node import LAUNCHERS
 from inferforge.nodes.states import NodeState
 from inferforge.ops import nodes
 from inferforge.wording import nodes as words
 
-NAMES = click.argument("names", nargs=-1, metavar="[NAME]...")
 _LIKE = {"free": "ok", "held": "running", "within_window": "running", "needs_review": "error", "foreign": "invalid"}
 
 

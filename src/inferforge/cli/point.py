@@ -1,43 +1,24 @@
 """`iforge point …`"""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from inferforge.cli.common import FILE, Result, api_key_option, caller, command, traffic_options
+from inferforge.cli.common import FILE, Result, caller, command
 from inferforge.cli.terminal import clean, progress, style, table
+from inferforge.cli.traffic import api_key_option, traffic_from, traffic_options
 from inferforge.errors import BadInput
 from inferforge.points.dimensions import differences, dimensions, plain, show_value
 from inferforge.points.schema import Point
 from inferforge.points.traffic import cells
 from inferforge.wording.verdicts import describe_point
 
-if TYPE_CHECKING:
-    from inferforge.ops.points import Traffic
-
 
 def _read(path: Path) -> Point:
     from inferforge.ops.inputs import read_point
 
     return read_point(path)
-
-
-def traffic_from(typed: dict[str, Any]) -> "Traffic":
-    """The options of `traffic_options`, as changes to a Scenario."""
-    from inferforge.ops.points import Traffic
-
-    scenario = {"api": typed.pop("api"), "ignore_eos": False if typed.pop("no_ignore_eos") else None}
-    tokenizer, root = typed.pop("tokenizer"), caller().root
-    if tokenizer and Path(tokenizer).exists():
-        tokenizer = str(Path(tokenizer).absolute())
-    typed |= {
-        "dataset": typed["dataset"] and os.path.relpath(typed["dataset"], root),
-        "steady": typed["steady"] or None,
-    }
-    grid, scenario = ({key: value for key, value in part.items() if value is not None} for part in (typed, scenario))
-    return Traffic(grid, scenario, tokenizer)
 
 
 @click.group()

@@ -11,6 +11,7 @@ import msgspec
 from inferforge.cli.common import FILE, Result, caller, command, options
 from inferforge.cli.terminal import clean, one_line, progress
 from inferforge.errors import BadInput
+from inferforge.loop.hints import agent_option
 
 if TYPE_CHECKING:
     from inferforge.ops.monitoring import Seen
@@ -86,8 +87,10 @@ def signal(subject: str, text: str | None, service: str | None, origin: str | No
             count = f"{each.signals} signal{'s' * (each.signals > 1)}"
             did = f"{verbs[each.outcome]} {each.id} ({each.state})  {each.title}"
             yield one_line(f"{count} {did if each.id else f'of {each.service} resolved, with no Diagnosis'}")
-            yield from [f"  Next: {signals.first_step(person, each.id)}"] * (each.outcome == "started")
-        yield from ["The payload has no alerts."] * (not received)
+            if each.outcome == "started":
+                yield f"  Next: iforge run {each.id}{agent_option(person.workspace)}"
+        if not received:
+            yield "The payload has no alerts."
 
     return Result(received, lines)
 
@@ -123,7 +126,7 @@ def hotfix(subject: str, may_change: tuple[str, ...], no_inherit: bool, **wish: 
     from inferforge.cli.tasks_view import task_rows
     from inferforge.config.yamlfile import parse_value
     from inferforge.ops import hotfix as operations
-    from inferforge.ops import signals, views
+    from inferforge.ops import views
 
     allowed: dict[str, Any] = {}
     for name, equals, text in (each.partition("=") for each in may_change):
@@ -131,6 +134,6 @@ def hotfix(subject: str, may_change: tuple[str, ...], no_inherit: bool, **wish: 
         values, before = value if isinstance(value, list) else [value], allowed.get(name, [])
         allowed[name] = "any" if "any" in (value, before) else [*before, *values]
     tasks = operations.make(caller(), subject, operations.Wish(may_change=allowed, inherit=not no_inherit, **wish))
-    briefs = [views.brief(task) for task in tasks]
-    step = f"Next: iforge graph run {tasks[-1].id}{signals.agent_option(caller())}"
+    briefs = [views.brief(task, caller().workspace) for task in tasks]
+    step = f"Next: iforge graph run {tasks[-1].id}{agent_option(caller().workspace)}"
     return Result(briefs, lambda: [*task_rows(briefs), *[step] * (not tasks[-1].is_verified)])

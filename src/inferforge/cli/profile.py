@@ -11,8 +11,9 @@ import msgspec
 from click.core import ParameterSource
 
 from inferforge import relay
-from inferforge.cli.common import CHANNEL, COUNT, FILE, Result, api_key_option, caller, command, traffic_options
+from inferforge.cli.common import CHANNEL, COUNT, FILE, Result, caller, command
 from inferforge.cli.terminal import clean, progress, style
+from inferforge.cli.traffic import api_key_option, traffic_from, traffic_options
 from inferforge.tools import text
 from inferforge.tools.report import STEPS, TOP, Comparison, Profile
 
@@ -51,11 +52,13 @@ def profile(targets: tuple[str, ...], top: int, task: str | None, **typed: Any) 
         _refuse_options("traces that exist", typed)
         return _result(read([*map(Path, targets)], top, progress), None)
 
-    from inferforge.cli.point import traffic_from
     from inferforge.ops import profile as operations
     from inferforge.ops.tracing import Capture
 
-    _refuse_options("a Task", _NOT_ON_A_TASK) if kind == "task" else _refuse_options("what is no Task", ["baseline"])
+    if kind == "task":
+        _refuse_options("a Task", _NOT_ON_A_TASK)
+    else:
+        _refuse_options("what is no Task", ["baseline"])
     _refuse_options("traces that exist", typed if task else ())
     places = [typed.pop(name) for name in ("out", "via", "api_key")]
     own = {name: typed.pop(name) for name in ("steps", "stacks", "baseline")}

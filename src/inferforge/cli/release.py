@@ -60,14 +60,18 @@ def _service_lines(found: dict[str, Any]) -> Iterator[str]:
     rows, before = [], dict[str, str]()
     for each in found["revisions"]:
         what = [f"{repo} at {at[:10]}" for repo, at in each["commits"].items() if at != before.get(repo)]
-        what += [show_changes(each["changes"])] * bool(each["changes"])
-        what, before = [f"restores {each['restores']}"] if each["restores"] else what, each["commits"]
+        if each["restores"]:
+            what = [f"restores {each['restores']}"]
+        elif each["changes"]:
+            what.append(show_changes(each["changes"]))
+        before = each["commits"]
         when = f"{each['at']:%Y-%m-%d %H:%M} UTC" if each["at"] else "as declared"
         rows.append(
             [str(each["number"]), when, each["task"] or "", str(each["point"] or ""), one_line(", ".join(what))]
         )
     yield from table(rows, right=(0,), indent="  ")
-    yield from [clean(f"  base: {{{', '.join(f'{repo}: {at}' for repo, at in before.items())}}}")] * bool(before)
+    if base := ", ".join(f"{repo}: {at}" for repo, at in before.items()):
+        yield clean(f"  base: {{{base}}}")
     for each in (each for each in found["revisions"] if each["flagged"]):
         why = style(clean(f"iforge graph why {found['name']}@{each['number']}"), "command")
         yield f"  revision {each['number']} is {style('flagged')} by {clean(each['flagged'])}: {why}"

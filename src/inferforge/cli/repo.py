@@ -4,12 +4,11 @@ from typing import Any
 
 import click
 
-from inferforge.cli.common import Result, caller, command
+from inferforge.cli.common import ID, NAMES, Result, caller, command
 from inferforge.cli.terminal import clean, style, table
 from inferforge.ops import repos
 from inferforge.workspace.repos import ROLES
 
-NAMES = click.argument("names", nargs=-1, metavar="[NAME]...")
 _NONE = ["No repos. Add one: iforge repo add NAME URL_OR_PATH"]
 
 
@@ -70,7 +69,7 @@ def sync(names: tuple[str, ...], reset: bool) -> Result:
 
 
 @command(repo)
-@click.argument("task_id", metavar="ID")
+@ID
 @click.option("--remote", default="origin", show_default=True, help="A remote of each repo's checkout.")
 def push(task_id: str, remote: str) -> Result:
     """Push a Task's branch in each repo that it changed, never by force."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from inferforge.cli.common import COUNT, TEMPORAL, Result, caller, command
-from inferforge.cli.terminal import clean, style
-from inferforge.ops import servers
+from inferforge.cli.common import COUNT, TEMPORAL, Result, caller, command, wants_json
+from inferforge.cli.terminal import clean, style, to_type
+from inferforge.ops import processes, servers
 
 
 @command()
@@ -25,7 +25,7 @@ def deploy(target: str, name: str | None, port: int | None, dry_run: bool, nodes
     state = "was already up" if up["attached"] else "is ready"
     lines = [f"{clean(up['name'])} {state} at {style(up['url'], 'bold')}, serving {clean(up['model'])}"]
     lines += [f"  {clean(_where(part))}: {clean(part['url'])}" for part in up.get("parts", ())]
-    return Result(up, lambda: [*lines, f"Stop it: {style(clean('iforge stop ' + up['name']), 'command')}"])
+    return Result(up, lambda: [*lines, to_type("Stop it", f"iforge stop {up['name']}")])
 
 
 def _where(part: dict[str, Any]) -> str:
@@ -54,7 +54,7 @@ def stop(name: str | None, everything: bool, temporal: bool) -> Result:
 
         stopped = workers.stop(caller(), name)
     else:
-        stopped = servers.stop(caller(), name)
+        stopped = processes.stop(caller(), name)
     return Result(
         {"stopped": stopped},
         lambda: [f"Stopped {clean(each)}." for each in stopped] or ["Nothing was running."],
@@ -69,14 +69,13 @@ def stop(name: str | None, everything: bool, temporal: bool) -> Result:
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until it ends.")
 def logs(name: str, arm: str | None, role: str | None, count: int, follow: bool) -> Result:
     """Print the end of a deployment's log, or of the last thing that a Task launched."""
-    run = servers.log_source(caller(), name, arm, role)
+    run = processes.log_source(caller(), name, arm, role)
     if not follow:
         text = run.output(count)
         return Result({"run": run.id, "log": text}, lambda: clean(text).splitlines())
-    to_stderr = bool(click.get_current_context().params["as_json"])
     text, offset = run.output(count), run.output_from(None)[1]
     while True:
-        click.echo(clean(text), nl=False, err=to_stderr)
+        click.echo(clean(text), nl=False, err=wants_json())
         ending = run.ending()
         text, offset = run.output_from(offset)
         if ending and not text:

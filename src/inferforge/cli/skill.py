@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 from msgspec.structs import asdict
 
-from inferforge.cli.common import Result, caller, command, options
+from inferforge.cli.common import ID, Result, caller, command, options
 from inferforge.cli.terminal import clean, one_line, table
 from inferforge.ops import skills
 from inferforge.skills.baseline import Drift
@@ -88,7 +88,7 @@ def check() -> Result:
 
 
 @command()
-@click.argument("task_id", metavar="ID")
+@ID
 @click.argument("name")
 @click.argument("args", nargs=-1, metavar="[-- ARGS...]")
 @click.option("--repo", metavar="NAME", help="Run in this repo's worktree, and not in the Task's folder.")

@@ -10,7 +10,7 @@ import click
 
 from inferforge.cli.common import FILE, Result, caller, command
 from inferforge.cli.tasks_view import overruled_lines, shortcut_lines, task_rows
-from inferforge.cli.terminal import clean, one_line, progress, style, table
+from inferforge.cli.terminal import clean, one_line, progress, style, table, to_type
 from inferforge.ops import views
 
 
@@ -103,14 +103,14 @@ def status() -> Result:
 )
 def demo(folder: Path, engine: str) -> Result:
     """Install a real engine for the CPU, and run two real Tasks on it. Run it again to resume."""
-    from inferforge.cli.work import outcome_lines
+    from inferforge.cli.outcomes import outcome_lines
     from inferforge.demo.run import EXPECTED, run_demo
     from inferforge.web import report
 
     person, tasks = run_demo(caller(), folder, engine)
     reports = [report.write(person, task.id) for task in tasks]
     ending = [f"Report on {task.id}: {path.as_uri()}" for task, path in zip(tasks, reports, strict=True)]
-    ending += [f"Open the dashboard: {style(clean(f'cd {shlex.quote(str(folder))} && iforge ui'), 'command')}"]
+    ending += [to_type("Open the dashboard", f"cd {shlex.quote(str(folder))} && iforge ui")]
     code = 0 if tuple(task.state.replace("delivered", "verified") for task in tasks) == EXPECTED else 1
     value = [views.full(task) | {"report": path} for task, path in zip(tasks, reports, strict=True)]
     return Result(value, lambda: [*outcome_lines(tasks), "", *ending], code)

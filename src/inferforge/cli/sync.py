@@ -77,4 +77,4 @@ def _tasks(
         tasks = [team.take_over(person, task_id)]
     else:
         tasks = [away.take_back(person, task_id)]
-    return [views.located(person, views.brief(task)) for task in tasks]
+    return [views.located(person, views.brief(task, person.workspace), task) for task in tasks]

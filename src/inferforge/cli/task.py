@@ -3,40 +3,24 @@
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import get_args
 
 import click
 
-from inferforge.cli.common import COUNT, FILE, Result, caller, command, not_blank, options
-from inferforge.cli.tasks_view import HOTFIX, deliverable_lines, overruled_lines, recalled_lines, task_lines, task_rows
-from inferforge.cli.terminal import clean, indented, style, table
+from inferforge.cli.common import AMOUNT, COUNT, FILE, ID, IDS, Result, caller, command, not_blank, options
+from inferforge.cli.outcomes import changed, decided, ended, offered
+from inferforge.cli.tasks_view import deliverable_lines, overruled_lines, recalled_lines, task_lines, task_rows
+from inferforge.cli.terminal import clean, indented, style, table, to_type
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.errors import ForgeError
 from inferforge.ops import decisions, steer, views
 from inferforge.ops.caller import Caller
 from inferforge.tasks.contract import TaskType
 from inferforge.tasks.events import BlockResult, Handoff, State
-from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import EXIT_CODES
 from inferforge.wording.tasks import gate_lines
 
-if TYPE_CHECKING:
-    from inferforge.ops.plans import Outcome
-
 LISTED = 50
-ID = click.argument("task_id", metavar="ID")
-IDS = click.argument("ids", nargs=-1, required=True, metavar="ID...")
-AMOUNT = click.FloatRange(min=0, min_open=True, max=1e9)
-
-
-def changed(task: Task, step: str = "") -> Result:
-    asker = caller()
-    if task.state == "running":
-        from inferforge.delivery.scheduler_loops import is_awaited
-
-        step = f"iforge logs -f {task.id}" if is_awaited(asker.workspace, task.id) else step
-    view = views.located(asker, views.brief(task) | ({"next": step} if step else {}))
-    return Result(view, lambda: task_rows([view], steps=True))
 
 
 def for_each(ids: tuple[str, ...], do: Callable[[Caller, str], Result]) -> Result:
@@ -53,47 +37,6 @@ def for_each(ids: tuple[str, ...], do: Callable[[Caller, str], Result]) -> Resul
     return Result([each.value for each in done], lambda: [line for each in done for line in each.lines()], code)
 
 
-def ended(task_id: str, result: BlockResult) -> Result:
-    from inferforge.loop.brief import after_block
-    from inferforge.ops import blocks
-
-    found = blocks.end_block(caller(), task_id, result)
-    return Result(views.brief(found), lambda: clean(after_block(found)).splitlines())
-
-
-def offered(task: Task) -> list[str]:
-    """How to go on, if it is a Plan whose drafts wait for a person, or a Diagnosis that has passed."""
-    if task.contract.type == "online_diagnosis" and task.state == "verified" and task.contract.service:
-        return [
-            f"Its findings are in: {style(f'iforge report {task.id}', 'command')}",
-            f"Mend what it found: {style(HOTFIX.format(task.id), 'command')}",
-        ]
-    if not task.contract.delivers_drafts:
-        return []
-    from inferforge.ops import plans
-    from inferforge.team.folder import restore
-
-    steps = {"See the Tasks": "graph drafts {}", "Make them": "approve {}", "Send it back": "deny {} --reason …"}
-    lines = [f"No Task is made yet. The plan, and drafts to edit: {clean(restore(caller().workspace, task))}"]
-    lines += [f"{words}: {style(f'iforge {step.format(task.id)}', 'command')}" for words, step in steps.items()]
-    return lines if plans.is_offered(task) else []
-
-
-def decided(result: "Task | Outcome | dict[str, Any]") -> Result:
-    if isinstance(result, Task):
-        return changed(result)
-    if isinstance(result, dict):
-        from inferforge.cli.drafts_view import proposal_lines
-
-        return Result(result, lambda: proposal_lines(result))
-    plan, approval, tasks = result
-    briefs = [views.introduced(caller(), each) for each in tasks]
-    line = f"Plan {plan.id} is approved, {'as you edited it' if approval.edited else 'unedited'}. Its Tasks:"
-    value = views.brief(plan) | {"edited": approval.edited, "tasks": briefs}
-    step = f"Next: {style('iforge graph run', 'command')}"
-    return Result(value, lambda: [line, *task_rows(briefs), *recalled_lines(briefs), step])
-
-
 @click.group()
 def task() -> None:
     """Define Tasks, look at them and steer them. Any unique start of an ID will do."""
@@ -108,8 +51,8 @@ def new(files: tuple[Path, ...], kind: str | None) -> Result:
 
     if kind and not files[1:]:
         path = files[0] if files else Path(f"{kind}-task.yaml")
-        text, step = define.write_draft(caller(), kind, path), style(clean(f"iforge task new {path}"), "command")
-        return Result({"file": path, "draft": text}, lambda: [f"Wrote {clean(path)}. Edit it, and then: {step}"])
+        text, step = define.write_draft(caller(), kind, path), to_type("Edit it, and then", f"iforge task new {path}")
+        return Result({"file": path, "draft": text}, lambda: [f"Wrote {clean(path)}. {step}"])
     if kind or not files:
         raise click.UsageError("Give the files to freeze, or --type and at most one file to write.")
     tasks = define.new(caller(), list(files))
@@ -121,9 +64,7 @@ def new(files: tuple[Path, ...], kind: str | None) -> Result:
             yield from (out for line in gate_lines(tasks[0]) for out in indented(line, " " * 10))
         yield from recalled_lines(briefs)
         step = "iforge graph run --detach" if tasks[1:] else briefs[0]["next"]
-        if " --agent claude" in step and caller().workspace.settings().agents:
-            step = step.replace(" --agent claude", "")
-        yield f"Next: {style(step, 'command')}"
+        yield to_type("Next", step)
 
     return Result(briefs, lines)
 
@@ -134,9 +75,8 @@ def new(files: tuple[Path, ...], kind: str | None) -> Result:
 def list_(states: tuple[str, ...], everything: bool) -> Result:
     """List Tasks, the most recently changed first."""
     found = views.list_tasks(caller(), states, None if everything else LISTED)
-    more = [style(f"These are the latest {LISTED}; --all shows every one.", "dim")] * (
-        len(found) == LISTED and not everything
-    )
+    is_cut = len(found) == LISTED and not everything
+    more = [style(f"These are the latest {LISTED}; --all shows every one.", "dim")] if is_cut else []
     return Result(found, lambda: [*task_rows(found), *more] or ["No Tasks. Make one: iforge task new FILE"])
 
 
@@ -145,7 +85,7 @@ def list_(states: tuple[str, ...], everything: bool) -> Result:
 def show(task_id: str) -> Result:
     """Show a Task: its Contract, its Loop Blocks and its last verdict."""
     found = views.show(asker := caller(), task_id)
-    view = views.located(asker, views.full(found))
+    view = views.located(asker, views.full(found, asker.workspace), found)
     node = view.get("away", {}).get("node")
     away = [f"It is away on {clean(node)}. Bring it home: iforge stop {found.id}"] if node else []
     away += [f"It is {clean(view['held'])}."] if "held" in view else []
@@ -247,7 +187,7 @@ def set_(task_id: str, settings: tuple[str, ...]) -> Result:
 
     found = work.set_candidate(caller(), task_id, list(settings))
     lines = change_lines(found.baseline, found.changes) if found.baseline else []
-    step = f"Next: {style(f'iforge verify {found.id}', 'command')}"
+    step = to_type("Next", f"iforge verify {found.id}")
     return Result(views.brief(found) | {"changes": found.changes}, lambda: [*(lines or ["No change."]), step])
 
 
@@ -359,7 +299,7 @@ def accept(ids: tuple[str, ...]) -> Result:
 
 @command(task)
 @IDS
-@click.option("--reason", default="abandoned by a person")
+@click.option("--reason", default="")
 def abandon(ids: tuple[str, ...], reason: str) -> Result:
     """Give Tasks up. Their records stay."""
     return for_each(ids, lambda asker, each: changed(steer.abandon(asker, each, reason)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from inferforge.cli.terminal import indented, one_line, style, table
+from inferforge.cli.terminal import indented, one_line, style, table, to_type
 from inferforge.cli.verdicts import change_lines, verdict_lines
 from inferforge.graph.edges import edge_line
 from inferforge.tasks import reviews
@@ -25,14 +25,25 @@ def task_rows(views: Sequence[dict[str, Any]], *, steps: bool = False) -> Iterat
     for view, line in zip(views, table(rows), strict=True):
         yield line + f"  {style('flagged')}" * bool(view.get("flagged"))
         if steps:
-            yield from (f"{'':10}{one_line(flag.line, 400)}" for flag in view.get("flags", ())[:SHOWN_FLAGS])
-            yield from indented(view["reason"], " " * 10) if (asks := view.get("waits_for") == "approval") else ()
-            lines = [not asks and view["reason"], view.get("block") and f"now: {view['block']}"]
-            is_news = view["state"] not in ("verified", "delivered", "rejected")  # their reason says it
-            lines += [is_news and view.get("best") and f"best: {view['best']}"]
-            lines += [view.get("spent", {}).get("blocks") and f"spent: {words.spend(view['spent'], view['budget'])}"]
-            yield from (f"{'':10}{style(one_line(line, 400), 'dim')}" for line in lines if line)
-            yield from (f"{'':10}{style(view['next'], 'command')}",) if view["next"] else ()
+            yield from (" " * 10 + line for line in _standing(view))
+
+
+def _standing(view: dict[str, Any]) -> Iterator[str]:
+    yield from (one_line(flag.line, 400) for flag in view.get("flags", ())[:SHOWN_FLAGS])
+    remarks = []
+    if view.get("waits_for") == "approval":
+        yield from indented(view["reason"], "")  # whole, as it is what would be approved
+    elif view["reason"]:
+        remarks.append(view["reason"])
+    if view.get("block"):
+        remarks.append(f"now: {view['block']}")
+    if view.get("best") and view["state"] not in ("verified", "delivered", "rejected"):  # their reason says it
+        remarks.append(f"best: {view['best']}")
+    if view.get("spent", {}).get("blocks"):
+        remarks.append(f"spent: {words.spend(view['spent'], view['budget'])}")
+    yield from (style(one_line(remark, 400), "dim") for remark in remarks)
+    if view["next"]:
+        yield style(view["next"], "command")
 
 
 def recalled_lines(views: Sequence[dict[str, Any]]) -> Iterator[str]:
@@ -81,7 +92,7 @@ def deliverable_lines(found: dict[str, Any]) -> Iterator[str]:
     attempts = [f"{each['candidate']}: {each['verdict']}, {each['why']}" for each in found["failed_attempts"]]
     yield from _section("Failed attempts", attempts)
     yield from _section("Reproductions", [", ".join(found["reproductions"])] if found["reproductions"] else [])
-    yield from (*verdict_lines(result), "", f"Reproduce it: {style(found['reproduce'], 'command')}")
+    yield from (*verdict_lines(result), "", to_type("Reproduce it", found["reproduce"]))
 
 
 def task_lines(task: Task, step: str) -> Iterator[str]:
@@ -116,7 +127,7 @@ def task_lines(task: Task, step: str) -> Iterator[str]:
     if last:
         yield from verdict_lines(last, in_review=task.is_in_review)
     if step:
-        yield from ("", f"Next: {style(step, 'command')}")
+        yield from ("", to_type("Next", step))
 
 
 def shortcut_lines(status: dict[str, Any]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -11,7 +10,7 @@ import click
 import msgspec
 
 from inferforge.lines import clean as clean
-from inferforge.lines import flat
+from inferforge.lines import flat, width
 from inferforge.progress import Progress
 
 _COLOURS = {
@@ -39,9 +38,12 @@ def _styled(text: str, kind: str) -> str:
     return click.style(text, fg=_COLOUR_OF.get(kind), bold=kind == "bold" or None, dim=kind == "dim" or None)
 
 
+def to_type(words: str, command: str) -> str:
+    return f"{words}: {style(clean(command), 'command')}"
+
+
 def _width(text: str) -> int:
-    plain = click.unstyle(text) if "\x1b" in text else text
-    return len(plain) if plain.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in plain)
+    return width(click.unstyle(text) if "\x1b" in text else text)
 
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int] = (), indent: str = "") -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from inferforge.cli.terminal import clean, indented, one_line, style, table
+from inferforge.cli.terminal import clean, indented, one_line, style, table, to_type
 from inferforge.points.schema import Point
 from inferforge.points.units import show_duration, show_figure
 from inferforge.tasks.verdict import Finding, Verdict
@@ -23,7 +23,7 @@ def verdict_lines(verdict: Verdict, *, in_review: bool = False) -> Iterator[str]
         yield from (f"  {line}" for line in change_lines(verdict.baseline, verdict.changes))
     yield from _code(verdict)
     for title, rows in words.effect_tables(verdict.effects):
-        yield from _effect_table(title, rows)
+        yield from _effect_table(clean(title), rows)
     if any(gate.verdict != "skipped" for gate in verdict.gates):
         yield from ("", style("Gates", "bold"), *_gates(verdict, in_review))
     for reason in verdict.reasons:
@@ -47,7 +47,7 @@ def plan_lines(plan: "Plan", task_id: str) -> Iterator[str]:
     yield from table(rows, right=(1,), indent="  ") if rows else ()
     if plan.assumed:
         yield from ("", f"{style('note')}: Assumed: {clean('; '.join(plan.assumed))}.")
-        yield f"To time the short checks: {style(clean(f'iforge verify {task_id} --quick'), 'command')}"
+        yield to_type("To time the short checks", f"iforge verify {task_id} --quick")
 
 
 def _code(verdict: Verdict) -> Iterator[str]:
@@ -70,19 +70,10 @@ def _code(verdict: Verdict) -> Iterator[str]:
 def _effect_table(title: str, effects: dict[str, Finding]) -> list[str]:
     rows = [[style(word, "dim") for word in ("", "baseline", "candidate", "change", "95% interval", "")]]
     for name, found in effects.items():
-        figures, word = (
-            (show_figure(value, found.unit) for value in (found.baseline, found.candidate)),
-            words.direction(found),
-        )
-        rows.append(
-            [
-                clean(name),
-                *figures,
-                style(words.show_change(found), word or "plain"),
-                words.show_interval(found),
-                style(word),
-            ]
-        )
+        figures = (show_figure(value, found.unit) for value in (found.baseline, found.candidate))
+        word = words.direction(found)
+        change = style(words.show_change(found), word or "plain")
+        rows.append([clean(name), *figures, change, words.show_interval(found), style(word)])
     if all(found.change is None for found in effects.values()):
         return ["", style(title, "bold"), *table([[row[0], row[2]] for row in rows[1:]], right=(1,), indent="  ")]
     return ["", style(title, "bold"), *table(rows, right=(1, 2, 3, 4), indent="  ")]
@@ -99,8 +90,9 @@ def _gates(verdict: Verdict, in_review: bool) -> Iterator[str]:
     for (_, gate), line in zip(shown, table(rows, right=(2,), indent="  "), strict=True):
         yield line
         for note in gate.notes:
-            yield from () if note in said else indented(note, "      ")
-            said.add(note)
+            if note not in said:
+                yield from indented(note, "      ")
+                said.add(note)
     if not in_review and (skipped := sum(gate.verdict == "skipped" for gate in verdict.gates)):
         yield style(
             f"  - {skipped} more {'were' if skipped > 1 else 'was'} not measured, as the verdict was settled", "dim"

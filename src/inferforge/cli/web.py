@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from inferforge.cli.common import FILE, Result, caller, command
+from inferforge.cli.common import FILE, ID, Result, caller, command, wants_json
 from inferforge.cli.terminal import clean, emit, emit_json, style
 from inferforge.errors import BadInput
 
@@ -21,7 +21,7 @@ def ui(port: int | None) -> Result:
     from inferforge.web.server import serve
 
     def announce(url: str) -> None:
-        if click.get_current_context().params["as_json"]:
+        if wants_json():
             emit_json({"url": url})
         else:
             emit([f"Open {style(url, 'command')}", "Whoever has that link can decide for you. Ctrl-C stops it."])
@@ -32,7 +32,7 @@ def ui(port: int | None) -> Result:
 
 
 @command()
-@click.argument("task_id", metavar="ID")
+@ID
 @click.option("--format", "form", type=click.Choice(["html", "markdown", "md"], False), help="[default: by --out]")
 @click.option("-o", "--out", type=FILE, help="- is standard output.  [default: .forge/reports/ID.html; - for Markdown]")
 def report(task_id: str, form: str | None, out: Path | None) -> Result:

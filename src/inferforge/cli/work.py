@@ -1,34 +1,23 @@
 """`iforge run`, `verify`, `block`, `approve` and `deny`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, get_args
 
 import click
 
-from inferforge.cli.common import TEMPORAL, Result, caller, command, not_blank
-from inferforge.cli.task import ID, IDS, changed, decided, ended, offered
+from inferforge.cli.common import ID, IDS, TEMPORAL, Result, caller, command, not_blank
+from inferforge.cli.outcomes import EXITS, changed, decided, ended, outcome_lines
 from inferforge.cli.tasks_view import task_rows
-from inferforge.cli.terminal import clean, progress, style
+from inferforge.cli.terminal import clean, progress, to_type
 from inferforge.cli.verdicts import plan_lines, verdict_lines
 from inferforge.errors import ForgeError
 from inferforge.ops import decisions, steer, views
 from inferforge.ops.caller import Caller
-from inferforge.tasks import reviews
 from inferforge.tasks.contract import Difficulty, Load, SubTarget
 from inferforge.tasks.events import BlockResult
 from inferforge.tasks.state import UNFINISHED, Task
 from inferforge.tasks.verdict import EXIT_CODES
-
-EXITS = {"verified": 0, "delivered": 0, "handed_off": 3, "waiting": 5}
-
-
-def outcome_lines(tasks: list[Task]) -> Iterator[str]:
-    for task in tasks:
-        if last := reviews.latest(task):
-            yield from verdict_lines(last, in_review=task.is_in_review)
-    yield from ("", *task_rows([views.brief(task) for task in tasks], steps=True))
-    yield from (line for task in tasks for line in offered(task))
 
 
 @command()
@@ -75,10 +64,10 @@ def run(
 
 
 def _left(person: Caller, tasks: list[Task], place: str, watch: str) -> Result:
-    briefs = [views.located(person, views.brief(task)) for task in tasks]
+    briefs = [views.located(person, views.brief(task, person.workspace), task) for task in tasks]
     if all(task.state not in UNFINISHED for task in tasks):
         return Result(briefs, lambda: task_rows(briefs, steps=True))
-    return Result(briefs, lambda: [f"Running {place}. Watch: {style(watch, 'command')}"])
+    return Result(briefs, lambda: [to_type(f"Running {place}. Watch", watch)])
 
 
 def _one_by_one(person: Caller, tasks: list[Task], go: Callable[[str], Task]) -> Result:

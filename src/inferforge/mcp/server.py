@@ -12,7 +12,7 @@ from inferforge.agents.base import SERVER
 from inferforge.errors import ForgeError
 from inferforge.journal.search import Query
 from inferforge.loop.brief import after_block, findings
-from inferforge.ops import blocks, code, journal_search, profile, proposals, servers, tracing, views, work
+from inferforge.ops import blocks, code, journal_search, processes, profile, proposals, servers, tracing, views, work
 from inferforge.ops.caller import Caller
 from inferforge.points.convert import convert
 from inferforge.points.dimensions import show_changes
@@ -74,11 +74,11 @@ class Tools:
 
     def logs(self, task: str, lines: int = 60) -> str:
         """Read the end of the deployment's log, or of the last server or check that the Task launched."""
-        return _clipped(servers.log_source(self._caller, task, None).output(max(lines, 1)))
+        return _clipped(processes.log_source(self._caller, task, None).output(max(lines, 1)))
 
     def stop(self, task: str) -> str:
         """Stop the Task's deployment."""
-        return "Stopped." if servers.stop(self._caller, task) else "Nothing was running."
+        return "Stopped." if processes.stop(self._caller, task) else "Nothing was running."
 
     def profile(self, task: str, baseline: bool = False, steps: int = STEPS, traces: list[str] | None = None) -> str:
         """Trace the candidate, or the baseline, under load, and list its top operators and kernels as a run to cite.
@@ -99,7 +99,7 @@ class Tools:
         constrain: str = "",
     ) -> str:
         """Propose one change to the graph; a person decides. evidence: [run 3] or [task ID]. add: a Task file in your
-        folder. drop: an id. link, unlink: "FROM TO". constrain: text. More: iforge graph propose -h"""
+        folder. drop: an id. link, unlink: "FROM TO". constrain: text. More: iforge graph propose --help"""
         change = proposals.change_named(self._caller, add, drop, link.split(), unlink.split(), constrain)
         return proposals.receipt(proposals.propose(self._caller, task, change, reason, [evidence]))
 

@@ -7,7 +7,7 @@ from inferforge.errors import BadInput, ForgeError
 from inferforge.ops import exhibits, views
 from inferforge.ops.caller import Caller
 from inferforge.ops.deliverable import deliverable
-from inferforge.points.dimensions import differences, dimensions
+from inferforge.points.dimensions import differences, dimensions, says_nothing
 from inferforge.tasks.reviews import latest
 from inferforge.tasks.state import Task
 from inferforge.tasks.verdict import Finding, Verdict, weakest
@@ -31,14 +31,14 @@ def chosen(task: Task, attempt: int) -> Verdict | None:
 
 
 def layers(task: Task, verdict: Verdict | None) -> dict[str, list[Dimension]]:
-    """The Point that was measured, or else the one that will be. A degree of 1 says nothing, and is left out."""
+    """The Point that was measured, or else the one that will be."""
     before, after = (verdict.baseline, verdict.candidate) if verdict else (None, None)
     before, after = (before, after or before) if before else (task.baseline, task.candidate)
     found: dict[str, list[Dimension]] = {}
     if before and after:
         changed = differences(before, after)
         for name, (old, new) in ({key: (value, value) for key, value in dimensions(before).items()} | changed).items():
-            if name in changed or not (name.startswith("topology.roles") and old == 1):
+            if name in changed or not says_nothing(name, old):
                 layer, _, rest = name.partition(".")
                 found.setdefault(layer, []).append(Dimension(rest, old, new, name in changed))
     return found

@@ -10,11 +10,10 @@ from itertools import pairwise
 from math import ceil, dist
 from statistics import median_low
 from typing import NamedTuple
-from unicodedata import east_asian_width
 
 from inferforge.graph.drawing import NOT_TAKEN
 from inferforge.graph.picture import Node, Picture
-from inferforge.lines import flat
+from inferforge.lines import flat, width
 from inferforge.tasks.events import Edge
 from inferforge.web import dot
 from inferforge.web.dot import Placing, Shape, Spot
@@ -63,15 +62,13 @@ class Layout(NamedTuple):
 
 def _lines(text: str, across: int, most: int) -> int:
     """A guess, from about how many letters fit `across`. The browser cuts what is too long."""
-    return min(most, ceil(sum(1 + (east_asian_width(c) in "WF") for c in flat(text, 100)) / across))
+    return min(most, ceil(width(flat(text, 100)) / across))
 
 
 def _box(node: Node, column: int) -> Box:
     has_reason = node.state in (*NOT_TAKEN, "waiting", "damaged")
-    title, reason = (
-        _lines(node.title, 24 if node.kind == "task" else 20, 2) or 1,
-        _lines(node.reason, 27, 3) if has_reason else 0,
-    )
+    title = _lines(node.title, 24 if node.kind == "task" else 20, 2) or 1
+    reason = _lines(node.reason, 27, 3) if has_reason else 0
     return Box(node, column, 0, 30 + 16 * title + 14 * reason + 12 * (node.kind == "repo"), (title, reason))
 
 
@@ -207,5 +204,5 @@ def layout(picture: Picture) -> Layout:
         for pair, spots in curves.items():
             lines[arrows[pair]] = _curve(arrows[pair], [(MARGIN + x, y + down) for x, y in spots])
     rest = sorted((edge for edge in picture.edges if edge not in lines), key=folded.__contains__)
-    width = max(box.x for band in bands for box in band.boxes) + WIDTH + GUTTER
-    return Layout(width, bands, [*lines.values(), *_around(rest, bands)], folded, None in placings)
+    right = max(box.x for band in bands for box in band.boxes) + WIDTH + GUTTER
+    return Layout(right, bands, [*lines.values(), *_around(rest, bands)], folded, None in placings)

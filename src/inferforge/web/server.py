@@ -57,12 +57,7 @@ def app(person: Caller, access: Access) -> Starlette:
                 response: Response = getattr(import_module(f"inferforge.web.pages.{module}"), function)(visit)
             except (ForgeError, OSError) as cause:
                 error = cause if isinstance(cause, ForgeError) else ForgeError(f"{cause}.", "Try: iforge doctor")
-                if is_form:
-                    response = JSONResponse(
-                        {"error": {"rule": error.rule, "message": error.message, "hint": error.hint}}
-                    )
-                else:
-                    response = visit.page("error.html", error=error)
+                response = JSONResponse(error.as_json()) if is_form else visit.page("error.html", error=error)
                 response.status_code = 400 if isinstance(error, BadInput) else 409
             return response
 
@@ -70,7 +65,7 @@ def app(person: Caller, access: Access) -> Starlette:
             is_form, body = request.method == "POST", b""
             async for chunk in request.stream():
                 if len(body := body + chunk) > MAX_FORM:
-                    return JSONResponse({"error": {"message": f"a form has at most {MAX_FORM:,} bytes."}}, 413)
+                    return JSONResponse(BadInput(f"a form has at most {MAX_FORM:,} bytes.").as_json(), 413)
             given = QueryParams(body) if is_form else request.query_params
             visit = Visit(Caller(person.actor, root, Notes()), request.path_params, given, templates)
             return await run_in_threadpool(answer, visit, is_form=is_form)

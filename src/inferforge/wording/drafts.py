@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from inferforge.graph.edges import edge_line
-from inferforge.points.dimensions import changes_between, dimensions, plain, show_value
+from inferforge.points.dimensions import changes_between, dimensions, plain, says_nothing, show_value
 from inferforge.points.schema import Point
 from inferforge.tasks.contract import Contract
+from inferforge.tasks.events import Edge
 
 if TYPE_CHECKING:
     from inferforge.ops.batch import Batch
@@ -22,13 +23,22 @@ def names_of(batch: "Batch") -> dict[str, str]:
     return {each.id: each.contract.key or f"#{number}" for number, each in enumerate(batch.tasks, 1)}
 
 
+def named_edges(batch: "Batch") -> Iterator[tuple[Edge, str]]:
+    """Each with its reason."""
+    names = names_of(batch)
+    for link in batch.links:
+        source, target = (names.get(end, end) for end in (link.edge.source, link.edge.target))
+        yield replace(link.edge, source=source, target=target), link.reason
+
+
 def _pairs(values: dict[str, Any]) -> str:
     return ", ".join(f"{name}={show_value(value)}" for name, value in values.items())
 
 
 def facts(contract: Contract, names: dict[str, str], points: list[Point]) -> Iterator[tuple[str, str]]:
     def point(one: Point) -> str:
-        points.extend([one] * (one not in points))
+        if one not in points:
+            points.append(one)
         return f"Point {points.index(one) + 1}"
 
     context = contract.context
@@ -79,17 +89,14 @@ def point_facts(points: list[Point]) -> Iterator[tuple[str, list[tuple[str, str]
             [
                 ("runs" * name.endswith((".command", ".python", ".image")), f"{name}: {show_value(value)}")
                 for name, value in found.items()
-                if number > 1 or not (name.startswith("topology.roles") and value == 1)
+                if number > 1 or not says_nothing(name, value)
             ],
         )
 
 
 def shared_lines(batch: "Batch") -> Iterator[str]:
     """Its edges and constraints."""
-    names = names_of(batch)
-    for link in batch.links:
-        edge = replace(link.edge, **{end: names.get(n := getattr(link.edge, end), n) for end in ("source", "target")})
-        yield f"Edge: {edge_line(edge)}: {link.reason}"
+    yield from (f"Edge: {edge_line(edge)}: {reason}" for edge, reason in named_edges(batch))
     for shared in batch.constraints:
         within = ", ".join(shared.workstreams) or "every workstream"
         yield f"Shared constraint on {within}: {shared.text}{f' ({shared.gate})' * bool(shared.gate)}"

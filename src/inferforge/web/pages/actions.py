@@ -16,7 +16,7 @@ _ACTIONS: dict[str, tuple[Callable[[Caller, str, str], object], str]] = {
     "approve": (lambda caller, name, text: decisions.decide(caller, name, True, text), "Approved"),
     "deny": (lambda caller, name, text: decisions.decide(caller, name, False, text), "Denied"),
     "accept": (lambda caller, name, _: decisions.accept(caller, name), "Accepted"),
-    "abandon": (lambda caller, name, text: steer.abandon(caller, name, text or "abandoned by a person"), "Abandoned"),
+    "abandon": (steer.abandon, "Abandoned"),
     "tell": (steer.tell, "Told"),
     "pause": (steer.pause, "Paused"),
     "resume": (lambda caller, name, _: steer.resume(caller, name), "Resumed"),
