@@ -110,6 +110,10 @@ def test_other_ways_to_write_one_launch_give_one_point(capture, text):
         'source "$(dirname "$(readlink -f "$0")")/env.sh"\nLAUNCH --n $N --m "$(pwd)"',
         """LINE="LAUNCH --n 1"\nLINE="$LINE --m '{\\"a\\": 1}'"\neval $LINE |& cat""",
         'N=2\nX=1 nohup bash -c "LAUNCH --n $N 2>&1 | cat"',
+        "N=1\n[ -n $1 ] && N=2\n[ $1 != small ] && M=3 || M=4\nLAUNCH --n $N --m $M",
+        'N=1\nf() { LAUNCH --n $N --m ${M:-1} --k "$1"; }\ng() { :; }\nK=5 g\nX=3 N=2 M=4 f "${K:-6}"',
+        "N=2 bash -c 'LAUNCH --n ${N:-1}'",
+        "(return 0 2>/dev/null) && SOURCED=1\nLAUNCH --n 1",
         "LAUNCH --n 1 \\\n  # --m 2 \\\n  --k 3",
     ],
 )

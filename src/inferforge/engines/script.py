@@ -30,6 +30,7 @@ class Script(shell.Reader):
         self.values |= shell.positional(list(arguments))
         self.is_blind = False  # something that was not followed may have set any variable
         self.is_testing = False
+        self.bracket = ""  # [ or [[, of the latest test
         self.returned: bool | None = False  # None if it may have
 
     def walk(self, node: Node, *, certain: bool) -> Iterator[Command]:
@@ -38,7 +39,10 @@ class Script(shell.Reader):
         certain = certain and self.returned is not None
         taken = self._taken(node) if certain else None
         if taken is None:
+            before = self.returned
             yield from super().walk(node, certain=certain)
+            if node.type in ("subshell", "command_substitution"):  # a `return` in there ends only that
+                self.returned = before
             return
         for child in taken:
             yield from self.walk(child, certain=True)
@@ -78,25 +82,28 @@ class Script(shell.Reader):
     def _holds(self, node: Node) -> bool | None:
         """Whether a test holds, or a command succeeds; None if only running it would tell."""
         parts = node.named_children
-        sign = next(
-            (text_of(child) for child in node.children if child.type == "test_operator" or not child.is_named), ""
-        )
+        signs = (text_of(child) for child in node.children if child.type == "test_operator" or not child.is_named)
+        sign, operands = next(signs, ""), [part for part in parts if part.type != "test_operator"]
         match node.type, sign:
             case "test_command", "[" | "[[" if len(parts) == 1:
+                self.bracket = sign
                 return self._holds(parts[0])
             case "negated_command" | "unary_expression", "!":
                 return None if (holds := self._holds(parts[0])) is None else not holds
             case "list" | "binary_expression", "&&" | "||":
                 if (holds := self._holds(parts[0])) != (sign == "&&"):
                     return holds
-                return (
-                    None if re.search(r"\w=", text_of(parts[0])) else self._holds(parts[-1])
-                )  # it may test what is set
+                assigns = re.search(r"\w=", text_of(parts[0]))  # then the rest may test what is set
+                return None if assigns else self._holds(parts[-1])
             case "variable_assignment", _ if not re.search(r"\$\(|`", text_of(node)):
                 return True
+            case "unary_expression" | "binary_expression", "-n" | "=" | "==" | "!=" if any(map(self._drops, operands)):
+                if any(part.type.endswith("_expression") for part in operands):
+                    return None
+                return all(map(self._drops, operands))  # a sign alone is true, and half a comparison is an error
             case "unary_expression", "-z" | "-n":
                 return None if (value := self._value(parts[-1])) is None else bool(value) == (sign == "-n")
-            case "binary_expression", "=" | "==" | "!=":
+            case "binary_expression", "=" | "==" | "!=" if self.bracket == "[[" or "*" not in text_of(parts[-1]):
                 return None if (same := self._matches(parts[0], parts[-1])) is None else same == (sign != "!=")
             case "binary_expression", "-eq" | "-ne" | "-gt" | "-ge" | "-lt" | "-le":
                 with suppress(ValueError):
@@ -110,10 +117,14 @@ class Script(shell.Reader):
                     return words == ["true"]
         return None
 
+    def _drops(self, node: Node) -> bool:
+        """To a single [, an empty variable with no quotes is no word at all."""
+        return self.bracket == "[" and node.type in ("simple_expansion", "expansion") and self._value(node) == ""
+
     def _matches(self, value: Node, pattern: Node) -> bool | None:
         is_glob = pattern.type in ("extglob_pattern", "word")
         left, right = self._value(value), text_of(pattern) if is_glob else self._value(pattern)
-        if left is None or right is None or re.search(r"[$\\('\"]" if is_glob else r"[*?[]", right):
+        if left is None or right is None or re.search(r"[$\\('\"]|\[[:^]" if is_glob else r"[*?[]", right):
             return None
         return fnmatchcase(left, right)
 
@@ -133,6 +144,16 @@ class Script(shell.Reader):
         return super()._expand(node)
 
     def _call(self, command: Command, certain: bool) -> Iterator[Command]:
+        """A NAME=VALUE in front of a function or a shell holds inside it."""
+        inherited = {name: " ".join(self.values.get(name, ())) for name in self.exported}
+        own = {name: value for name, value in command.env.items() if inherited.get(name) != value}
+        hidden = {name: self.values[name] for name in own if name in self.values}
+        self.values |= {name: [value] for name, value in own.items()}
+        for each in self._enter(command, certain):
+            yield each._replace(env=own | each.env)
+        self.values = {name: value for name, value in self.values.items() if name not in own} | hidden
+
+    def _enter(self, command: Command, certain: bool) -> Iterator[Command]:
         call = wrappers.Call(list(dropwhile(PASS_THROUGH.__contains__, command.words)), "")
         line = wrappers.inside(call, "") if call.name in ("eval", "tmux", *wrappers.SHELLS) else ""
         if call.name == "return":
@@ -140,8 +161,7 @@ class Script(shell.Reader):
         elif line and isinstance(line, str) and not shell.unknown_line(line.split()[0]):
             # A value that is not known stays so, as a variable that nobody has set.
             line = shell.unknown_as_variable(line if call.name == "eval" else f"({line}\n)")
-            for each in self.walk(shell.parse("\n" * (command.line - 1) + line, self.script), certain=certain):
-                yield each._replace(env=command.env | each.env)
+            yield from self.walk(shell.parse("\n" * (command.line - 1) + line, self.script), certain=certain)
         elif call.name in ("source", ".") and call.args and not call.args[0].endswith("/bin/activate"):
             yield from self._source(command, Path(command.folder, call.args[0]), certain)
         else:
@@ -157,9 +177,7 @@ class Script(shell.Reader):
             if not shell.unknown_line(str(path)) and path.is_file():
                 self.values["BASH_SOURCE"] = [str(path)]
                 found = list(self.walk(shell.parse(read_text(path), str(path)), certain=certain))
-                new = [
-                    word for name, value in self.values.items() if value != before["values"].get(name) for word in value
-                ]
+                new = [" ".join(value) for name, value in self.values.items() if value != before["values"].get(name)]
                 if not shell.unknown_line(" ".join([*new, self.folder, self.venv])):
                     self.values["BASH_SOURCE"] = before["values"]["BASH_SOURCE"]
                     self.functions, self.returned = before["functions"], before["returned"]
