@@ -8,7 +8,7 @@ import pytest
 from support.forge import until
 
 from inferforge.errors import BadInput, ForgeError
-from inferforge.launch import ssh
+from inferforge.launch import install, ssh
 from inferforge.launch.base import Spec
 from inferforge.launch.job import Died, Job
 from inferforge.launch.node import Unreached
@@ -22,6 +22,13 @@ from inferforge.workspace.root import find
 
 def site_of(host, lost_after=60, **more):
     return Site(ssh.node_door(host.node(**more)), env={"MADE_UP_TOKEN": "made-up-and-long"}, lost_after=lost_after)
+
+
+def test_a_file_that_is_only_renamed_is_sent_again(monkeypatch):
+    monkeypatch.setattr(install, "_files", lambda: {"plugin/tabel.json": b"[]"})
+    before = install.keys()
+    monkeypatch.setattr(install, "_files", lambda: {"plugin/table.json": b"[]"})
+    assert install.keys()[1] != before[1]
 
 
 def test_a_node_with_a_bare_python_and_a_noisy_login_needs_no_install(hosts):

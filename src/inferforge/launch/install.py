@@ -12,6 +12,7 @@ from pathlib import Path
 
 from inferforge import plugins
 from inferforge.errors import ForgeError
+from inferforge.launch import wire
 from inferforge.progress import Progress
 from inferforge.records.blobs import digest, fingerprint
 from inferforge.records.files import cache_folder, locked
@@ -23,9 +24,8 @@ _METADATA = ("METADATA", "entry_points.txt")
 @cache
 def _requirements() -> list[str]:
     """With the video extra, if it is installed here."""
-    extras = ["video"] * bool(find_spec("av"))
     listed = (line.partition(";") for line in distribution(_NAME).requires or ())
-    return [name for name, _, marker in listed if not marker or any(extra in marker for extra in extras)]
+    return [name for name, _, marker in listed if not marker or ("video" in marker and find_spec("av"))]
 
 
 @cache
@@ -49,7 +49,7 @@ def _package(name: str, dist: Distribution) -> dict[str, bytes]:
 
 def keys() -> tuple[str, str]:
     """The names of the libraries and of the source. Another version is installed beside an older one."""
-    return f"libraries-{fingerprint(_requirements())[:8]}", f"iforge-{digest(b''.join(_files().values()))[:12]}"
+    return f"libraries-{fingerprint(_requirements())[:8]}", f"iforge-{digest(wire.encode(_files()))[:12]}"
 
 
 def source() -> Iterator[bytes]:
