@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from support.docker import IMAGE, Docker
 from support.forge import is_alive, until
 from support.kubernetes import NAMESPACE
+from support.specs import shell
 from support.sshd import open_hosts
 
 from inferforge.launch.base import Spec
@@ -93,10 +94,6 @@ def launcher(place, tmp_path):
     yield made
     for run in made.runs():
         run.stop()
-
-
-def shell(line, tmp_path, **more):
-    return Spec(argv=["sh", "-c", line], cwd=str(tmp_path), **more)
 
 
 def sleepers(folder, count):

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 from support.forge import is_alive, until
+from support.specs import shell
 
-from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 
 
@@ -17,10 +17,6 @@ def launcher(tmp_path):
     yield made
     for run in made.runs():
         run.stop()
-
-
-def shell(line, tmp_path, **more):
-    return Spec(argv=["sh", "-c", line], cwd=str(tmp_path), **more)
 
 
 def printed_pids(run, count):

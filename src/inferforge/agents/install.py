@@ -47,9 +47,8 @@ def install(root: Path) -> Iterator[str]:
 def _add_json(old: str, server: dict[str, object]) -> str | None:
     data = json.loads(old.strip() or "{}")
     servers = data.setdefault("mcpServers", {})
-    return (
-        json.dumps(data, indent=2, ensure_ascii=False) + "\n" if servers.setdefault(SERVER, server) is server else None
-    )
+    is_new = servers.setdefault(SERVER, server) is server
+    return json.dumps(data, indent=2, ensure_ascii=False) + "\n" if is_new else None
 
 
 def _add_toml(old: str, server: dict[str, object]) -> str | None:

@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from inferforge.errors import ForgeError
 from inferforge.load.endpoint import Endpoint, call
+from inferforge.nodes.printed import dig
 
 FLUSH_SECONDS = 60
 ABSENT = (404, 501)  # the server has no such route, or has it switched off
@@ -24,13 +24,6 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def dig(data: Any, *keys: str) -> Any:
-    """The value under `keys` in what a server sent; None if it has another shape."""
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
-
-
 def settings(endpoint: Endpoint, engine: str, *paths: str, optional: bool = False) -> dict[str, Any]:
     """The JSON object at the first of `paths` that exists. It may hold keys in clear: take only what you need."""
     for path in paths:
@@ -45,14 +38,12 @@ def settings(endpoint: Endpoint, engine: str, *paths: str, optional: bool = Fals
     raise ForgeError(f"{endpoint.url}{paths[0]} gave no settings (HTTP {status}).", hint)
 
 
-def flush_at(
-    endpoint: Endpoint, path: str, busy: Callable[[int, Any], bool] = lambda *_: False, *, optional: bool = False
-) -> None:
-    """POST until the answer is not `busy`: a scheduler can still hold a request after our last reply."""
+def flush_at(endpoint: Endpoint, path: str, *, sent: object = None, busy: int = 0, optional: bool = False) -> None:
+    """POST until it succeeds: a scheduler can hold a request after our last reply. Some say so by the status `busy`."""
     deadline = time.monotonic() + FLUSH_SECONDS
     while True:
-        status, body = call(endpoint, path, method="POST", timeout=FLUSH_SECONDS + 30)
-        again = busy(status, parsed(body))
+        status, body = call(endpoint, path, method="POST", json=sent, timeout=FLUSH_SECONDS + 30)
+        again = status == busy or dig(parsed(body), "success") is False
         if not again and (status == 200 or (optional and status in ABSENT)):
             return
         if not again or time.monotonic() > deadline:

@@ -1,6 +1,5 @@
 """SGLang's workers behind NVIDIA Dynamo's frontend. They serve no HTTP API, only Dynamo's system port."""
 
-import time
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from inferforge.engines.base import Launch, Reported, flags
 from inferforge.engines.dialect import each_flag
 from inferforge.errors import BadInput, ForgeError
 from inferforge.load.endpoint import Endpoint, call
+from inferforge.nodes.printed import dig
 from inferforge.points.parts import ROUTER, Part
 from inferforge.points.schema import Point
 from inferforge.records.blobs import fingerprint
@@ -54,28 +54,20 @@ def is_up(endpoint: Endpoint, point: Point, part: Part) -> bool:
     status, body = call(endpoint, "/health", timeout=30)
     if part.role != ROUTER or status != 200:
         return status == 200
-    listed = control.dig(control.parsed(body), "instances") or ()
-    return sum(control.dig(each, "endpoint") == "generate" for each in listed) >= len(part.peers)
-
-
-def _ask(endpoint: Endpoint, route: str) -> dict[str, Any]:
-    status, body = call(endpoint, f"/engine/{route}", method="POST", json={}, timeout=control.FLUSH_SECONDS)
-    if status != 200 or not isinstance(answer := control.parsed(body), dict):
-        said = endpoint.quotable(body.decode(errors="replace"))
-        raise ForgeError(f"{endpoint.url}/engine/{route} gave HTTP {status}: {said}")
-    return answer
+    listed = dig(control.parsed(body), "instances") or ()
+    return sum(dig(each, "endpoint") == "generate" for each in listed) >= len(part.peers)
 
 
 def report(endpoint: Endpoint, point: Point, part: Part) -> Reported:
-    return sglang.compared(_ask(endpoint, "server_info"), sglang_parts.worker(point, part))
+    status, body = call(endpoint, "/engine/server_info", method="POST", json={}, timeout=60)
+    if status != 200 or not isinstance(info := control.parsed(body), dict):
+        said = endpoint.quotable(body.decode(errors="replace"))
+        raise ForgeError(f"{endpoint.url}/engine/server_info gave HTTP {status}: {said}")
+    return sglang.compared(info, sglang_parts.worker(point, part))
 
 
 def flush(endpoint: Endpoint, point: Point, part: Part) -> None:
-    deadline = time.monotonic() + control.FLUSH_SECONDS
-    while _ask(endpoint, "flush_cache").get("success") is False:
-        if time.monotonic() > deadline:
-            raise ForgeError(f"it was still busy after {control.FLUSH_SECONDS} s.")
-        time.sleep(0.2)
+    control.flush_at(endpoint, "/engine/flush_cache", sent={})
 
 
 def request_fields(point: Point) -> dict[str, Any]:

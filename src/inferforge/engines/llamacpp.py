@@ -11,6 +11,7 @@ from inferforge.engines.dialect import Dialect, each_flag, lacks, program
 from inferforge.engines.machine import gpu_names
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint, call
+from inferforge.nodes.printed import dig
 from inferforge.points.schema import Point, Role
 
 _SHORT = """
@@ -108,7 +109,7 @@ def interpret(args: dict[str, Any], role: dict[str, Any], env: dict[str, str], a
 
 def capacity(props: Any, point: Point | None) -> int | None:
     """The tokens that all slots can hold at once. /props has one slot's, but only flags say whether slots share."""
-    each, slots = control.dig(props, "default_generation_settings", "n_ctx"), control.dig(props, "total_slots")
+    each, slots = dig(props, "default_generation_settings", "n_ctx"), dig(props, "total_slots")
     if not (isinstance(each, int) and isinstance(slots, int)) or min(each, slots) < 1:
         return None
     if not point or point.runtime.engine != "llamacpp":
@@ -131,11 +132,11 @@ def report(endpoint: Endpoint, point: Point) -> Reported:
         "model": props.get("model_path"),
         "parallel": props.get("total_slots"),
         "ctx_size": capacity(props, point),
-        "slot_ctx_size": control.dig(props, "default_generation_settings", "n_ctx"),
+        "slot_ctx_size": dig(props, "default_generation_settings", "n_ctx"),
     }
     if isinstance(slots := control.parsed(call(endpoint, "/slots")[1]), list):
         # Where the model cannot speculate, it only warns.
-        running["speculative"] = any(control.dig(slot, "speculative") for slot in slots)
+        running["speculative"] = any(dig(slot, "speculative") for slot in slots)
         wanted["speculative"] = bool(wanted.get("spec-type", "none") not in ("none", None, False)) or None
     running = {name: value for name, value in running.items() if value is not None}
 

@@ -1,4 +1,4 @@
-"""This machine: its accelerators, its ports, and whose turn it is to measure on it."""
+"""This machine: its accelerators and toolchain, its ports, and whose turn it is to measure on it."""
 
 import errno
 import os

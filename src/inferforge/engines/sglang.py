@@ -102,4 +102,4 @@ def compared(info: dict[str, Any], point: Point) -> Reported:
 def flush(endpoint: Endpoint, point: Point) -> None:
     if admin := server_args(point).get("admin-api-key"):
         endpoint = msgspec.structs.replace(endpoint, api_key=resolve(str(admin)))
-    control.flush_at(endpoint, f"/flush_cache?timeout={control.FLUSH_SECONDS}", lambda status, _: status == 400)
+    control.flush_at(endpoint, f"/flush_cache?timeout={control.FLUSH_SECONDS}", busy=400)

@@ -9,6 +9,7 @@ from inferforge.engines.base import Launch, Reported, flags, server_args
 from inferforge.engines.dialect import each_flag, python_word
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint, call
+from inferforge.nodes.printed import dig
 from inferforge.points.dimensions import show_value
 from inferforge.points.parts import ROUTER, Part, authority, worker_point
 from inferforge.points.schema import Point, Router
@@ -101,8 +102,8 @@ def is_up(endpoint: Endpoint, point: Point, part: Part) -> bool:
     status, body = call(endpoint, "/workers")
     if status != 200:  # such as with --mini-lb
         return control.is_healthy(endpoint)
-    listed = control.dig(control.parsed(body), "workers") or ()
-    healthy = {str(control.dig(each, "url")).partition("@")[0] for each in listed if control.dig(each, "is_healthy")}
+    listed = dig(control.parsed(body), "workers") or ()
+    healthy = {str(dig(each, "url")).partition("@")[0] for each in listed if dig(each, "is_healthy")}
     return healthy >= {peer.url for peer in part.peers if peer.role != "encoder"}
 
 

@@ -9,24 +9,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 from inferforge.engines import llamacpp
-from inferforge.engines.control import dig, parsed
+from inferforge.engines.control import parsed
 from inferforge.load.endpoint import Endpoint, Unreachable, call
+from inferforge.nodes.printed import Sample, dig, parse
 from inferforge.points.schema import Point
 
 TIMEOUT = 2
-MAX_SAMPLES, MAX_LINE = 100_000, 16 << 10  # of the series that are read
 # A server has thousands of series, and parsing only these keeps a reading cheap.
 NAMES = (
     r"(?:sglang|vllm|llamacpp):(?:max_total_num_tokens|cache_config_info|(?:prompt_tokens(?:_cached)?|cached_tokens"
     r"|generation_tokens|num_requests|spec_verify_calls|prefix_cache_(?:hits|queries)"
     r"|spec_decode_num_(?:drafts|accepted_tokens))_total)"
 )
-
-
-class Sample(NamedTuple):
-    name: str
-    labels: Mapping[str, str]
-    value: float
 
 
 class Ratio(NamedTuple):
@@ -56,7 +50,7 @@ def read(endpoint: Endpoint, point: Point | None = None, spread: int = 0) -> Rea
 
     reading = Reading()
     with suppress(Unreachable):
-        reading = _from_metrics(get("/metrics"))
+        reading = from_samples(parse(get("/metrics"), NAMES) or [])
         if spread or not reading.kv_capacity:
             reading = msgspec.structs.replace(reading, kv_capacity=None)
             capacity = llamacpp.capacity(parsed(get("/props")), point) or _from_loads(parsed(get("/v1/loads")), spread)
@@ -93,24 +87,6 @@ def _over(before: Ratio | None, after: Ratio | None, low: float, high: float) ->
         return None
     value = (after.above - before.above) / (after.below - before.below)
     return value if low <= value <= high else None
-
-
-def parse(page: bytes, names: str) -> list[Sample] | None:
-    """The samples whose names match a pattern. None if one cannot be read, as that would leave a total short."""
-    from prometheus_client.parser import text_string_to_metric_families
-
-    lines = re.findall(rf"^(?:{names})[ {{].*".encode(), page, re.MULTILINE)
-    if len(lines) > MAX_SAMPLES or any(len(line) > MAX_LINE for line in lines):
-        return None
-    try:
-        families = text_string_to_metric_families(b"\n".join(lines).decode())
-        return [Sample(each.name, each.labels, float(each.value)) for family in families for each in family.samples]
-    except (ValueError, IndexError, OverflowError):
-        return None
-
-
-def _from_metrics(page: bytes) -> Reading:
-    return from_samples(parse(page, NAMES) or [])
 
 
 def from_samples(samples: list[Sample]) -> Reading:

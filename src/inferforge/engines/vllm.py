@@ -10,6 +10,7 @@ from inferforge.engines.compare import compare
 from inferforge.engines.dialect import Dialect, each_flag, lacks, program
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint
+from inferforge.nodes.printed import dig
 from inferforge.points.schema import Point
 
 DIALECT = Dialect(
@@ -117,7 +118,7 @@ def report(endpoint: Endpoint, point: Point) -> Reported:
     info = control.settings(endpoint, "a vLLM server", "/server_info?config_format=json", optional=True)
 
     def taken(table: dict[str, str]) -> dict[str, Any]:
-        sections = {section: control.dig(info, "vllm_config", f"{section}_config") or {} for section in table}
+        sections = {section: dig(info, "vllm_config", f"{section}_config") or {} for section in table}
         return {name: found[name] for key, found in sections.items() for name in table[key].split() if name in found}
 
     running = taken(_COMPARED)
@@ -138,5 +139,4 @@ def _allowed(name: str, asked: Any, running: Any) -> bool:
 
 
 def flush(endpoint: Endpoint, point: Point) -> None:
-    path = "/reset_prefix_cache?reset_external=true"
-    control.flush_at(endpoint, path, lambda _, answer: control.dig(answer, "success") is False, optional=True)
+    control.flush_at(endpoint, "/reset_prefix_cache?reset_external=true", optional=True)

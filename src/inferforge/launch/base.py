@@ -115,6 +115,13 @@ class Launcher(Protocol):
         """The runs whose id starts with `prefix`, oldest first."""
 
 
+def has_room_for(run: Run) -> bool:
+    """For another like it, on this machine. Amply, because an engine may size its cache by the memory that is free."""
+    import psutil
+
+    return sum(memory for _, memory in run.processes().values()) * 3 < psutil.virtual_memory().available
+
+
 def nap(waited: float) -> None:
     """Sleep between two looks at something: a hundredth of the wait so far, so that a long one costs no CPU."""
     time.sleep(min(max(waited / 100, 0.02), 1))

@@ -12,9 +12,9 @@ from inferforge.launch.holder import Volume
 from inferforge.launch.node import Lease, Node
 
 TERMS = "inferforge.terms"
-ASK_FACTS = """
+ASK_FACTS = f"""
 id -u; id -g; echo "$(id -un 2>/dev/null)"; echo "$HOME"
-echo "${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}"
+echo "{holder.HUB}"
 echo $(id -G; stat -c %g /dev/kfd /dev/dri/renderD* 2>/dev/null)
 echo $(ls -d /dev/infiniband /dev/gdrdrv 2>/dev/null)
 for node in /sys/class/kfd/kfd/topology/nodes/*; do echo $(cat "$node/properties" 2>/dev/null); done
@@ -56,7 +56,7 @@ def command(node: Node, lease: Lease, image: str, facts: Facts) -> tuple[list[st
     """The folders to make first, since Docker would make them as root, and the words after `docker`."""
 
     def at(path: str) -> str:
-        return str(PurePosixPath(facts.home, re.sub("^~(/+|$)", "", path)))
+        return str(PurePosixPath(facts.home, holder.from_home(path)))
 
     folder, hub, home = at(node.folder), at(facts.hub), at("~")
     # Paths are the same inside as outside. The home there is the image's own, and shows none of the user's keys.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from inferforge.errors import BadInput, suggest
-from inferforge.launch.base import Ending, Run
+from inferforge.launch.base import Ending, Run, has_room_for
 
 GROUP, PART, PLACE = "group", "part", "place"  # a member's labels: the group's id, its own name, and its number
 _BITS = 48  # of each member's share in an offset, and in a process id
@@ -80,10 +80,7 @@ class Group:
 
     def fits_twice(self) -> bool:
         """Each member knows only its own size, so all together must also fit on this machine."""
-        import psutil
-
-        used = sum(memory for _, memory in self.processes().values())
-        return used * 3 < psutil.virtual_memory().available and all(run.fits_twice() for run in self.members)
+        return has_room_for(self) and all(run.fits_twice() for run in self.members)
 
     def stop(self) -> None:
         """All at once, as ranks wait for each other. A member that cannot be reached spares no other."""

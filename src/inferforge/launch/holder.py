@@ -12,6 +12,7 @@ from inferforge.progress import Progress
 
 IDLE_SECONDS = 1800  # with nothing running in it for so long, a holder ends itself
 LONGEST_PAUSE = 30  # between two questions to a scheduler
+HUB = "${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}"  # the host's, for its shell
 _BEGINS = "iforge-answer"  # a login shell may print a greeting first
 _NO_ANSWER = re.compile(
     r"cannot connect|failed to connect|unable to (connect|contact)|connection (to .* was )?(refused|reset)|timed out"
@@ -45,6 +46,11 @@ def volumes_of(node: Node) -> list[Volume]:
             raise BadInput(f'{node.name} has the volume "{text}", which cannot be mounted.', hint)
         found.append(Volume(parts[1], parts[2], parts[3] == "ro"))
     return found
+
+
+def from_home(path: str) -> str:
+    """Without its ~, as a relative path is in the user's home."""
+    return re.sub("^~(/+|$)", "", path) or "."
 
 
 def name_of(lease: Lease) -> str:

@@ -109,14 +109,9 @@ class Driver(Progress):
 
 def _begin(folder: Path, name: str, call: Call, patience: float | None) -> Handle:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    python = [sys.executable, "-I" if sys.flags.isolated else "-P"]
     spec = Spec(
-        argv=[
-            sys.executable,
-            "-I" if sys.flags.isolated else "-P",
-            "-c",
-            f"import {__name__} as job; job.main()",
-            str(folder / name),
-        ],
+        argv=[*python, "-c", f"import {__name__} as job; job.main()", str(folder / name)],
         cwd=str(folder),
         stdin=base64.b64encode(wire.encode(call)).decode(),
         patience=patience,
@@ -175,10 +170,8 @@ class Job(Generic[T]):
         """Start it, or attach to the job of this name. A Progress among the arguments is its Driver over there."""
         self._far, self._function, self._offset = far, function, 0
         call, progress = wire.pack(function, *args, **named)
-        self._progress, self.run = (
-            progress or Progress(),
-            RemoteRun(far, far.call(_begin, folder, name, call, patience)),
-        )
+        self._progress = progress or Progress()
+        self.run = RemoteRun(far, far.call(_begin, folder, name, call, patience))
 
     def follow(self, handlers: Mapping[str, Callable[..., object]] = {}, machines: Sequence[Calls] = ()) -> T:
         """Serve it until it ends, and return what it returned. If this raises anything else, the job goes on."""

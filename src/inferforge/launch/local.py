@@ -17,7 +17,7 @@ import psutil
 
 from inferforge.errors import ForgeError
 from inferforge.launch import session
-from inferforge.launch.base import Confines, Ending, Run, Spec
+from inferforge.launch.base import Confines, Ending, Run, Spec, has_room_for
 from inferforge.records.files import is_locked, locked, write_whole
 from inferforge.records.notes import read_note
 
@@ -112,9 +112,7 @@ class LocalRun:
         return found
 
     def fits_twice(self) -> bool:
-        used = sum(memory for _, memory in self.processes().values())
-        # Ample, because an engine may size its cache by the memory that it finds free.
-        return used * 3 < psutil.virtual_memory().available
+        return has_room_for(self)
 
     def stop(self) -> None:
         supervisor = self.started.supervisor

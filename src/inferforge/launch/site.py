@@ -144,7 +144,8 @@ class Site(Calls):
         self._connection.write(wire.frame(wire.encode(call)))
         while isinstance(message := self._connection.receive(), Said):
             if message.text:
-                progress.step(message.text) if message.is_step else progress.status(message.text)
+                tell = progress.step if message.is_step else progress.status
+                tell(message.text)
         return message
 
     def _connect(self) -> None:
@@ -192,7 +193,6 @@ class Site(Calls):
         if code == _NO_PYTHON:
             hint = "Install one there, or add the Node again with --python PATH or --setup."
             return ForgeError(f"{self.name} has no Python 3.11 or later{' there' * bool(self.door.node.python)}.", hint)
-        hint = (
-            f"Try: {shlex.join([*(['ssh', str(self.door.node.host)] * bool(self.door.ssh)), *self.door.inner, 'true'])}"
-        )
+        ssh = ["ssh", str(self.door.node.host)] if self.door.ssh else []
+        hint = f"Try: {shlex.join([*ssh, *self.door.inner, 'true'])}"
         return Unreached(f"{self.name} cannot be reached: {said or 'it does not answer'}", hint)

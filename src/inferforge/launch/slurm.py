@@ -104,9 +104,12 @@ def _submission(node: Node, lease: Lease) -> tuple[list[str], str]:
         hint = "Write {gpus} for their number, as in --gres=gpu:h100:{gpus}."
         raise BadInput(f"{node.name} has the option {bad}, which would replace the GPUs that are asked for.", hint)
     words = ["sbatch", "--parsable", "--no-requeue", "--export=NONE", f"--output={_log(node, lease)}"]
-    words += [f"--gres=gpu:{gpus}"] * bool(gpus and not given("--gres=|--gpus|-G"))
-    words += [f"--cpus-per-task={CPUS * max(gpus, 1)}"] * (not given("--(cpus-per|mincpus|exclusive)|-c"))
-    words += [f"--mem={GIGABYTES * max(gpus, 1)}G"] * (not given("--mem(=|$|-per)"))
+    if gpus and not given("--gres=|--gpus|-G"):
+        words.append(f"--gres=gpu:{gpus}")
+    if not given("--(cpus-per|mincpus|exclusive)|-c"):
+        words.append(f"--cpus-per-task={CPUS * max(gpus, 1)}")
+    if not given("--mem(=|$|-per)"):
+        words.append(f"--mem={GIGABYTES * max(gpus, 1)}G")
     # Of two jobs with one name, only the first can run. So no lock is needed.
     words += [*options, f"--nodes={lease.machines}", "--ntasks-per-node=1", f"--job-name={name}"]
     step = "srun --export=ALL --overlap --whole --cpu-bind=none --mpi=none --kill-on-bad-exit=1 --input=none"
@@ -129,15 +132,11 @@ def _step(node: Node, *args: str) -> list[str]:
 
 def _path(path: str) -> str:
     """As a word of shell. A relative path is in the user's home."""
-    return shlex.quote(path) if path.startswith("/") else '"$HOME"/' + shlex.quote(_from_home(path))
-
-
-def _from_home(path: str) -> str:
-    return re.sub("^~(/+|$)", "", path) or "."
+    return shlex.quote(path) if path.startswith("/") else '"$HOME"/' + shlex.quote(holder.from_home(path))
 
 
 def _kept(node: Node, name: str) -> Path:
-    return Path(_from_home(node.folder), "slurm", name)
+    return Path(holder.from_home(node.folder), "slurm", name)
 
 
 def _log(node: Node, lease: Lease) -> Path:
@@ -145,7 +144,7 @@ def _log(node: Node, lease: Lease) -> Path:
 
 
 def _mkdirs(node: Node, lease: Lease) -> str:
-    hub = 'export HF_HUB_CACHE="${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}"'
+    hub = f'export HF_HUB_CACHE="{holder.HUB}"'
     return f'{hub}\nmkdir -p "$HF_HUB_CACHE" {_path(node.folder)}\n' if holder.image_of(node, lease) else ""
 
 
@@ -153,7 +152,7 @@ def _pyxis(node: Node, lease: Lease) -> str:
     if not (image := holder.image_of(node, lease)):
         return ""
     mounts = ["/tmp:/tmp", '"$HF_HUB_CACHE:$HF_HUB_CACHE"']
-    for volume in (holder.Volume(_from_home(node.folder), node.folder), *holder.volumes_of(node)):
+    for volume in (holder.Volume(holder.from_home(node.folder), node.folder), *holder.volumes_of(node)):
         if "," in volume.source + volume.path or (volume.is_named and volume.path != node.folder):
             raise BadInput(f'pyxis on {node.name} cannot mount "{volume.source}".', "Give a path with no comma.")
         mounts.append(f"{_path(volume.source)}:{_path(volume.path)}{':ro' * volume.read_only}")

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from inferforge.nodes.printed import dig
 from inferforge.nodes.readings import Answer, Gpu, Unread, amount, brief, judged, model_name
 
 METRIC = ("amd-smi", "metric", "--usage", "--mem-usage", "--json")
@@ -25,11 +26,11 @@ def read_amd_smi(metric: Answer, static: Answer | None, listed: Answer | None, p
         raise Unread(f"amd-smi failed: {brief(metric.text) or 'it printed nothing'}")
     found = []
     for index, entry in metrics.items():
-        used, total = (_mib(_at(entry, "mem_usage", key)) for key in ("used_vram", "total_vram"))
-        work = _at(entry, "usage", "gfx_activity")
+        used, total = (_mib(dig(entry, "mem_usage", key)) for key in ("used_vram", "total_vram"))
+        work = dig(entry, "usage", "gfx_activity")
         percent = amount(work.get("value") if isinstance(work, dict) else work)
-        model = model_name(_text(_at(statics, index, "asic", "market_name")), total)
-        uuid, pids = _text(_at(ids, index, "uuid")), _pids(_at(processes, index, "process_list"))
+        model = model_name(_text(dig(statics, index, "asic", "market_name")), total)
+        uuid, pids = _text(dig(ids, index, "uuid")), _pids(dig(processes, index, "process_list"))
         found.append(judged(Gpu(index, uuid, model, "unknown", "", used, percent, pids), IDLE_MIB, _BARE_MIB))
     return found
 
@@ -39,10 +40,10 @@ def read_rocm_smi(answer: Answer) -> list[Gpu]:
     document, found = _document(answer), []
     for card, entry in document.items() if isinstance(document, dict) else ():
         if re.fullmatch("card[0-9]{1,4}", card):
-            sizes = (amount(_at(entry, f"VRAM Total {key} (B)")) for key in ("Used Memory", "Memory"))
+            sizes = (amount(dig(entry, f"VRAM Total {key} (B)")) for key in ("Used Memory", "Memory"))
             used, total = (None if size is None else size / 2**20 for size in sizes)
-            model = model_name(_text(_at(entry, "Card Series") or _at(entry, "Card series")), total)
-            uuid, percent = _text(_at(entry, "Unique ID")), amount(_at(entry, "GPU use (%)"))
+            model = model_name(_text(dig(entry, "Card Series") or dig(entry, "Card series")), total)
+            uuid, percent = _text(dig(entry, "Unique ID")), amount(dig(entry, "GPU use (%)"))
             found.append(judged(Gpu(card[4:], uuid, model, "unknown", "", used, percent, ()), IDLE_MIB, _BARE_MIB))
     if not found:
         raise Unread(f"rocm-smi failed: {brief(answer.text) or 'it printed nothing'}")
@@ -62,14 +63,7 @@ def _by_gpu(answer: Answer | None) -> dict[str, Any]:
     document = _document(answer)
     entries = document.get("gpu_data", [document]) if isinstance(document, dict) else document
     entries = entries if isinstance(entries, list) else []
-    return {str(entry["gpu"]): entry for entry in entries if type(_at(entry, "gpu")) is int}
-
-
-def _at(value: Any, *keys: str) -> Any:
-    """Any level may be "N/A" instead."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    return {str(entry["gpu"]): entry for entry in entries if type(dig(entry, "gpu")) is int}
 
 
 def _text(value: Any) -> str:
@@ -87,9 +81,9 @@ def _pids(listed: Any) -> tuple[int, ...] | None:
     if not isinstance(listed, list):
         return None
     pids = []
-    for info in (_at(entry, "process_info") for entry in listed):
-        if type(pid := _at(info, "pid")) is int:
-            pids += [pid] if _mib(_at(info, "memory_usage", "vram_mem")) != 0 else []
+    for info in (dig(entry, "process_info") for entry in listed):
+        if type(pid := dig(info, "pid")) is int:
+            pids += [pid] if _mib(dig(info, "memory_usage", "vram_mem")) != 0 else []
         elif not _text(info).startswith("No running processes"):
             return None
     return tuple(pids)

@@ -1,6 +1,5 @@
 """Taking devices and giving them back (N1, N3). The Registry starts and stops nothing (N4)."""
 
-import getpass
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -13,11 +12,11 @@ from inferforge.errors import BadInput, ForgeError, Offline
 from inferforge.launch.node import Node, gateway_of
 from inferforge.nodes import grants
 from inferforge.nodes.grants import Needs
-from inferforge.nodes.ledger import ANY_GPU, Entry, Ledger, Ticket
-from inferforge.nodes.ledger import Claim as Claim
+from inferforge.nodes.ledger import ANY_GPU, Claim, Entry, Ledger, Ticket
 from inferforge.nodes.registry import Registry
 from inferforge.points.placement import fit
 from inferforge.records.log import Damaged
+from inferforge.records.user import user_at_host
 from inferforge.workspace.root import Workspace
 
 RENEW = 300  # seconds after which a driver that comes back for a claim says so
@@ -113,7 +112,8 @@ def ticket_for(registry: Registry, task: str, purpose: str, needs: Needs, only: 
     entries = named(registry.read(), only)
     wanted = [entry for entry in entries if grants.is_wanted(entry, needs)]
     if not any(chain(*needs)) or not grants.place(needs, wanted):
-        have = [f"{n.name} ({f'{len(n.gpus)} ' * bool(n.gpus)}{n.model})" for n in (e.node for e in wanted or entries)]
+        known = (entry.node for entry in wanted or entries)
+        have = [f"{n.name} ({len(n.gpus)} {n.model})" if n.gpus else f"{n.name} ({n.model})" for n in known]
         unseen = any(entry.node.model == ANY_GPU for entry in entries)
         raise BadInput(
             f"the Nodes could never give {grants.describe(needs) or 'nothing'}: there "
@@ -123,8 +123,5 @@ def ticket_for(registry: Registry, task: str, purpose: str, needs: Needs, only: 
         )
     for entry in wanted:  # without its Launcher, a claim could be neither used nor given back
         gateway_of(entry.node)
-    user = ""
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        user = getpass.getuser()
-    names, owner = tuple(entry.node.name for entry in wanted), f"{user}@{os.uname().nodename}"
+    names, owner = tuple(entry.node.name for entry in wanted), user_at_host()
     return Ticket(f"c{os.urandom(6).hex()}", task, purpose, tuple(map(tuple, needs)), names, (), registry.clone, owner)

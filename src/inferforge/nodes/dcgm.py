@@ -1,25 +1,21 @@
 """A DCGM exporter's page, as a second opinion. Pure."""
 
-import re
+from collections.abc import Mapping
 
+from inferforge.nodes.printed import parse
 from inferforge.nodes.readings import Answer, Gpu, Unread, amount, brief, graver, judged, model_name
 
 # An XID is left out: its gauge keeps the last code long after the card has recovered.
-_WANTED = re.compile(r"^DCGM_FI_(?:DEV_(?:FB_(?:USED|FREE|RESERVED)|GPU_UTIL)|PROF_GR_ENGINE_ACTIVE)\{.*", re.MULTILINE)
+_WANTED = r"DCGM_FI_(?:DEV_(?:FB_(?:USED|FREE|RESERVED)|GPU_UTIL)|PROF_GR_ENGINE_ACTIVE)(?=\{)"
 
 
 def read(page: Answer) -> list[Gpu]:
     """One for each card, as grave as its gravest MIG instance. The page lists no processes. Raises Unread."""
-    from prometheus_client.parser import text_string_to_metric_families
-
-    try:
-        families = text_string_to_metric_families("\n".join(_WANTED.findall(page.text)))
-        samples = [sample for family in families for sample in family.samples]
-    except (ValueError, IndexError, OverflowError):
-        raise Unread("the DCGM exporter's page cannot be parsed") from None
+    if (samples := parse(page.text.encode(), _WANTED)) is None:
+        raise Unread("the DCGM exporter's page cannot be parsed")
     if page.code != 0 or not samples:
         raise Unread(f"the DCGM exporter gave no GPUs: {brief(page.text) or 'its page is empty'}")
-    parts: dict[tuple[str, str], tuple[dict[str, str], dict[str, float]]] = {}
+    parts: dict[tuple[str, str], tuple[Mapping[str, str], dict[str, float]]] = {}
     for sample in samples:  # a series is repeated for each pod that shares the card
         key = sample.labels.get("UUID", ""), sample.labels.get("GPU_I_ID", "")
         _, values = parts.setdefault(key, (sample.labels, {}))
@@ -33,7 +29,7 @@ def read(page: Answer) -> list[Gpu]:
     return list(cards.values())
 
 
-def _part(labels: dict[str, str], values: dict[str, float], instance: bool) -> Gpu:
+def _part(labels: Mapping[str, str], values: dict[str, float], instance: bool) -> Gpu:
     works = [values["GR_ENGINE_ACTIVE"] * 100] if "GR_ENGINE_ACTIVE" in values else []
     works += [values["GPU_UTIL"]] if "GPU_UTIL" in values and not instance else []  # under MIG it is always 0
     whole = not instance and {"FB_USED", "FB_FREE"} <= values.keys()

@@ -68,7 +68,7 @@ def keys_of(ledger: Ledger, grant: Grant) -> dict[str, tuple[str, ...]]:
     return {room.node: room.gpus or entries[room.node].keys for room in grant if not entries[room.node].is_pool}
 
 
-def _held(claims: Iterable[Claim]) -> set[str]:
+def held_by(claims: Iterable[Claim]) -> set[str]:
     return {key for claim in claims for key in claim.holds}
 
 
@@ -81,12 +81,8 @@ def in_the_way(ledger: Ledger, ticket: Ticket) -> list[Claim]:
     return [claim for claim in ledger.claims if not (claim.manual and _is_own(claim, ticket))]
 
 
-def _entries(ledger: Ledger, ticket: Ticket) -> list[Entry]:
-    return [ledger.entries[name] for name in ticket.nodes if name in ledger.entries]
-
-
 def _place(ledger: Ledger, ticket: Ticket, taken: set[str]) -> Grant | None:
-    return place(ticket.needs, _entries(ledger, ticket), taken.union(ticket.barred))
+    return place(ticket.needs, ledger.wanted_by(ticket), taken.union(ticket.barred))
 
 
 def ahead(ledger: Ledger, ticket: Ticket) -> list[Ticket]:
@@ -100,12 +96,12 @@ def reserved(ledger: Ledger, ticket: Ticket) -> set[str]:
     It keeps nothing from a Task for whose claims it waits, as neither would then move; nor if no release could help it.
     """
     kept: set[str] = set()
-    own = _held(claim for claim in ledger.claims if _is_own(claim, ticket))
+    own = held_by(claim for claim in ledger.claims if _is_own(claim, ticket))
     for other in ahead(ledger, ticket):
-        if grant := _place(ledger, other, kept.union(other.unfit, _held(in_the_way(ledger, other)))):
+        if grant := _place(ledger, other, kept.union(other.unfit, held_by(in_the_way(ledger, other)))):
             kept.update(*keys_of(ledger, grant).values())
         elif _place(ledger, other, own_keys(ledger, other) | (own if other.task != ticket.task else set())):
-            for entry in _entries(ledger, other):
+            for entry in ledger.wanted_by(other):
                 if any(place([[want]], [entry], other.barred) for want in set(chain(*other.needs))):
                     kept |= {*entry.keys}.difference(other.barred)
     return kept
@@ -113,15 +109,15 @@ def reserved(ledger: Ledger, ticket: Ticket) -> set[str]:
 
 def own_keys(ledger: Ledger, ticket: Ticket) -> set[str]:
     """What its own Task keeps from it."""
-    return _held(claim for claim in in_the_way(ledger, ticket) if _is_own(claim, ticket))
+    return held_by(claim for claim in in_the_way(ledger, ticket) if _is_own(claim, ticket))
 
 
 def choose(ledger: Ledger, ticket: Ticket, unfit: Collection[str] = ()) -> Grant | None:
     """What the ticket may have now. Its Task's manual claims come first, and need no queueing."""
-    taken = _held(in_the_way(ledger, ticket))
-    inside = _held(ledger.claims) - taken
+    taken = held_by(in_the_way(ledger, ticket))
+    inside = held_by(ledger.claims) - taken
     if inside and not ticket.manual:
-        hosts = [entry for entry in _entries(ledger, ticket) if not entry.is_pool]
+        hosts = [entry for entry in ledger.wanted_by(ticket) if not entry.is_pool]
         outside = {key for entry in hosts for key in entry.keys} - inside
         if grant := place(ticket.needs, hosts, outside.union(unfit, ticket.barred)):
             return grant
@@ -137,10 +133,10 @@ def deadlock(ledger: Ledger, ticket: Ticket) -> list[Claim]:
         stuck = [claim for claim in ledger.claims if any(_is_own(claim, each) for each in waiters)]
         frozen = replace(ledger, claims=tuple(stuck))
         left = [
-            each for each in waiters if not place(each.needs, _entries(ledger, each), _held(in_the_way(frozen, each)))
+            each for each in waiters if not place(each.needs, ledger.wanted_by(each), held_by(in_the_way(frozen, each)))
         ]
         if left == waiters:
-            useful = {key for entry in _entries(ledger, ticket) for key in entry.keys}
+            useful = {key for entry in ledger.wanted_by(ticket) for key in entry.keys}
             return [claim for claim in in_the_way(frozen, ticket) if claim.holds & useful]
         waiters = left
     return []

@@ -69,7 +69,8 @@ class Intrusions:
         reasons += (found | self._look()).values()
 
     def _note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def _look(self) -> dict[object, str]:
         """Each reason, by what it is about."""

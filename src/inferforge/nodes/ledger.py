@@ -103,6 +103,10 @@ class Ledger(msgspec.Struct, frozen=True):
             raise BadInput(f'there is no Node "{name}".', hint)
         return self.entries[name]
 
+    def wanted_by(self, ticket: Ticket) -> list[Entry]:
+        """Those of its Nodes that have not been removed since."""
+        return [self.entries[name] for name in ticket.nodes if name in self.entries]
+
     def without(self, ids: Iterable[str]) -> "Ledger":
         """Less these claims and places in the queue."""
         gone = set(ids)

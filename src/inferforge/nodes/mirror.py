@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ from inferforge.git import git
 from inferforge.launch.wire import Calls
 from inferforge.progress import Progress
 from inferforge.records.blobs import digest
-from inferforge.records.files import locked, write_whole
+from inferforge.records.files import write_whole
 from inferforge.workspace.root import Workspace
 from inferforge.workspace.vault import LITTER, Vault
 
@@ -29,9 +30,8 @@ def send_files(far: Calls, root: Path, files: Mapping[str, File], progress: Prog
 
 def _lacking(root: Path, files: dict[str, tuple[str, int]]) -> list[str]:
     lacking = differing(root, {path: wanted for path, (wanted, _) in files.items()})
-    return lacking + [
-        p for p, (_, mode) in files.items() if p not in lacking and ((root / p).stat().st_mode ^ mode) & 0o100
-    ]
+    modes = {path: mode for path, (_, mode) in files.items() if path not in lacking}
+    return lacking + [path for path, mode in modes.items() if ((root / path).stat().st_mode ^ mode) & stat.S_IXUSR]
 
 
 def withdraw(root: Path, paths: list[str]) -> None:
@@ -79,7 +79,7 @@ def fetch_commits(far: Calls, root: Path, name: str, vault: Vault) -> set[str]:
     ours = _kept(vault, "pins", "seen")
     if lacking := [commit for commit, is_pin in refs.items() if commit not in ours or is_pin > ours[commit]]:
         pack = far.call(_give, root, name, lacking, [commit for commit in refs if commit not in lacking])
-        with locked(vault.folder.with_suffix(".lock")):
+        with vault.locked():
             vault.git("index-pack", "--stdin", "--strict", stdin=os.fsdecode(pack))
             vault.git("rev-list", "--quiet", "--objects", *(f"{each}^{{commit}}" for each in lacking), "--not", "--all")
             names = {each: f"pins/{each}" if refs[each] else f"seen/node-{each}" for each in lacking}
@@ -108,7 +108,7 @@ def _pinned(root: Path, name: str, id_length: int) -> list[str]:
     if not shutil.which("git"):
         raise ForgeError("the Node has no git, which a Task with repos needs.", "Install it there, or in the image.")
     vault = Workspace(root).repos.vault(name)
-    with locked(vault.folder.with_suffix(".lock")):
+    with vault.locked():
         if not (exclude := vault.folder / "info" / "exclude").exists():
             options = ["--object-format=sha256"] * (id_length > 40)
             git(vault.folder.parent, "init", "--quiet", "--bare", "--template=", *options, str(vault.folder))
@@ -118,7 +118,7 @@ def _pinned(root: Path, name: str, id_length: int) -> list[str]:
 
 def _take(root: Path, name: str, pack: bytes, commits: list[str]) -> None:
     vault = Workspace(root).repos.vault(name)
-    with locked(vault.folder.with_suffix(".lock")):
+    with vault.locked():
         write_whole(path := vault.folder / "objects" / "pack" / f"pack-{digest(pack)[:40]}.pack", pack)
         vault.git("index-pack", str(path))
         shallow = vault.folder / "shallow"

@@ -5,7 +5,6 @@ the recent ones as a commit with no parent, under a ref of its own: nothing conf
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -31,7 +30,7 @@ _OPEN, _CLOSED = msgspec.json.Decoder(list[Run]), msgspec.json.Decoder(Run)
 class Observations:
     def __init__(self, registry: Registry) -> None:
         self._registry, self.folder = registry, registry.private / "observations"
-        self._exchange = Repository(registry.private / "exchange", ".")
+        self._exchange = Repository(registry.private / "exchange", ".", of="the Registry", rule="N1")
         policy = registry.workspace.settings().registry
         self.window, self.max_gap = seconds(policy.idle_window), seconds(policy.max_gap)
 
@@ -113,26 +112,20 @@ class Observations:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise self._damaged(collector, NOW, error) from None
 
-    def evidence(self, now: float | None = None) -> Evidence:
-        """The open Runs are read first, so that one which closes meanwhile is not missed."""
-        latest, now = [self._open(collector) for collector in self.collectors], now or time.time()
-        return Evidence(latest, partial(self._closed, now), now, self.window, self.max_gap)
+    def evidence(self, hours: float = 0) -> Evidence:
+        """Of so many hours at least. The open Runs are read first, so that one which closes meanwhile is not missed."""
+        latest, now = [self._open(collector) for collector in self.collectors], time.time()
+        return Evidence(latest, partial(self._closed, now, hours), now, self.window, self.max_gap)
 
     def since(self, start: float, nodes: Collection[str]) -> list[dict[str, list[Run]]]:
         """Each collector's Runs of these Entries, from `start` on at least. Of others' we have only the recent ones."""
-        latest, now = [self._open(collector) for collector in self.collectors], time.time()
-        found: list[dict[str, list[Run]]] = [defaultdict(list) for _ in latest]
-        closed = self._closed(now, (now - start + self.max_gap) / HOUR)
-        for history, earlier, last in zip(found, closed, latest, strict=True):
-            for run in (*earlier, *last):
-                if run.node in nodes:
-                    history[run.node].append(run)
-        return found
+        histories = self.evidence((time.time() - start + self.max_gap) / HOUR).histories
+        return [{node: history[node] for node in nodes} for history in histories]
 
     def no_evidence(self, why: str) -> Evidence:
         return Evidence([], list, time.time(), self.window, self.max_gap, why)
 
-    def _closed(self, now: float, least: float = 0) -> list[list[Run]]:
+    def _closed(self, now: float, least: float) -> list[list[Run]]:
         found, names = [], self._hours(now, least)
         for collector in self.collectors:
             runs: list[Run] = []

@@ -16,8 +16,8 @@ from inferforge.launch.local import LocalRun
 from inferforge.launch.node import Door, Lease, Node, gateway_of
 from inferforge.launch.site import Site
 from inferforge.nodes import claims, grants
-from inferforge.nodes.claims import Claim
 from inferforge.nodes.grants import Needs
+from inferforge.nodes.ledger import Claim
 from inferforge.nodes.registry import Registry
 from inferforge.points.parts import machine_name
 from inferforge.points.placement import Room

@@ -39,7 +39,7 @@ _SETTINGS = {
 
 class Registry(Repository):
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace.root / "registry")
+        super().__init__(workspace.root / "registry", of="the Registry", rule="N1")
         self.workspace = workspace
         self.private = self.folder / ".git" / "forge"  # this clone's own: never pushed
         self.lock, self._given_up = self.private / "lock", self.private / "released"

@@ -86,7 +86,8 @@ class Evidence:
                 self._open[run.node].append(run)
 
     @cached_property
-    def _histories(self) -> list[dict[str, list[Run]]]:
+    def histories(self) -> list[dict[str, list[Run]]]:
+        """Each collector's Runs, by Entry."""
         histories: list[dict[str, list[Run]]] = [defaultdict(list) for _ in self._latest]
         for history, closed, latest in zip(histories, self._earlier(), self._latest, strict=True):
             for run in (*closed, *latest):
@@ -114,7 +115,7 @@ class Evidence:
     def quiet_since(self, entry: Entry, places: Sequence[int]) -> tuple[float, str]:
         """From when on, up to now, samples show these GPUs idle with no gap; and what came before."""
         quiet, spoilt, cause, width = [], 0.0, "", len(entry.keys)
-        for history in self._histories:
+        for history in self.histories:
             ends = {run.last for run in history[entry.id]}
             for run in history[entry.id]:
                 if run.previous is not None and run.previous not in ends and min(run.previous, run.first) > spoilt:
@@ -191,11 +192,8 @@ def _unclaimed(sign: str, note: str, doubt: str) -> Finding:
     if sign in (BUSY, LOADED):
         return Finding("foreign", "in use with no claim")
     if sign in (QUIET, NEAR, HALF):
-        return (
-            Finding("unknown", doubt)
-            if doubt
-            else Finding("free", "idle, though a runtime is up on the Node" if sign == NEAR else "idle")
-        )
+        reason = "idle, though a runtime is up on the Node" if sign == NEAR else "idle"
+        return Finding("unknown", doubt) if doubt else Finding("free", reason)
     return Finding("unknown", f"quarantined: {note}" if sign == FAULTED else note or "unreadable")
 
 

@@ -19,7 +19,7 @@ from inferforge.launch.job import Died
 from inferforge.launch.node import Node, Unreached
 from inferforge.launch.site import Site
 from inferforge.nodes import claims, places
-from inferforge.nodes.claims import Claim
+from inferforge.nodes.ledger import Claim
 from inferforge.nodes.places import Leases, Station
 from inferforge.points.placement import Want, fit
 from inferforge.points.units import seconds

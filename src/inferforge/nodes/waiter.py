@@ -82,7 +82,8 @@ class Waiter:
         else:
             self._check(ledger)
             if queue:
-                self._ask(ledger, [entry for entry in self._entries(ledger) if self._is_due(ledger, entry)][:AT_A_TIME])
+                due = [entry for entry in ledger.wanted_by(self._ticket) if self._is_due(ledger, entry)]
+                self._ask(ledger, due[:AT_A_TIME])
                 self._line_up(ledger)
             elif not self._watcher.out:
                 raise ForgeError(f"{self._reason(ledger)}.", "To queue for it, add --wait.", rule="N1")
@@ -92,9 +93,6 @@ class Waiter:
         if grant and not self._watcher.out:
             return None
         return f"checking {', '.join(sorted(self._watcher.out))}" if grant else self._reason(ledger)
-
-    def _entries(self, ledger: Ledger) -> list[Entry]:
-        return [ledger.entries[name] for name in self._ticket.nodes if name in ledger.entries]
 
     def _made(self, ledger: Ledger) -> Claim | None:
         """Ours; or that of another process here which asked for the same."""
@@ -109,7 +107,7 @@ class Waiter:
         return not entry.is_pool and time.time() - asked > (soon if self._unfit(ledger, entry) else BEAT)
 
     def _ask(self, ledger: Ledger, entries: list[Entry]) -> None:
-        held = {key for claim in grants.in_the_way(ledger, self._ticket) for key in claim.holds}
+        held = grants.held_by(grants.in_the_way(ledger, self._ticket))
         for entry in entries:
             if entry.node.name not in self._watcher.out:
                 self._asked[entry.node.name] = time.time(), held
@@ -127,7 +125,7 @@ class Waiter:
 
     def _plan(self, ledger: Ledger) -> Grant | None:
         """What is not known to be unfit is hoped to be fit."""
-        entries = self._entries(ledger)
+        entries = ledger.wanted_by(self._ticket)
         if barred := {*self._ticket.barred}:  # a probe may have renamed them
             barred |= {key for e in entries for old, key in zip(e.first_keys, e.keys, strict=True) if old in barred}
             self._ticket = replace(self._ticket, barred=tuple(sorted(barred)))
@@ -171,7 +169,7 @@ class Waiter:
     def _check(self, ledger: Ledger) -> None:
         """Raise if no waiting could help."""
         needs, task = grants.describe(self._ticket.needs), self._ticket.task
-        if not grants.place(self._ticket.needs, self._entries(ledger), self._ticket.barred):
+        if not grants.place(self._ticket.needs, ledger.wanted_by(self._ticket), self._ticket.barred):
             raise ForgeError(f"the Nodes can no longer give {needs}.", "See: iforge node status", rule="N1")
         if stuck := grants.deadlock(ledger, self._ticket):
             whose = ", ".join(
@@ -183,7 +181,7 @@ class Waiter:
 
     def _line_up(self, ledger: Ledger) -> None:
         now, mine = time.time(), next((each for each in ledger.queue if each.id == self._ticket.id), None)
-        unfit = [key for entry in self._entries(ledger) for key in self._unfit(ledger, entry)]
+        unfit = [key for entry in ledger.wanted_by(self._ticket) for key in self._unfit(ledger, entry)]
         self._unfit_since = {key: self._unfit_since.get(key, now) for key in unfit}
         lasting = [key for key, since in self._unfit_since.items() if now - since >= GRACE]
         barred = tuple(sorted({*self._ticket.barred, *lasting}))
@@ -199,7 +197,7 @@ class Waiter:
             self._queued = True
 
     def _reason(self, ledger: Ledger) -> str:
-        entries, parts = self._entries(ledger), []
+        entries, parts = ledger.wanted_by(self._ticket), []
         for entry in entries[:4]:
             claims = [claim for claim in grants.in_the_way(ledger, self._ticket) if claim.holds & {*entry.keys}]
             signs, look = [*self._unfit(ledger, entry).values()], self._looks.get(entry.id)

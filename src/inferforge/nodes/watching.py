@@ -17,8 +17,8 @@ PATIENCE = 1
 
 
 class Watcher:
-    def __init__(self, registry: Registry, timeout: float = 30) -> None:
-        self._registry, self._timeout = registry, timeout
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
         self._answers: SimpleQueue[tuple[Entry, Reading]] = SimpleQueue()
         self._due: dict[str, Entry] = {}
         self._began: dict[str, float] = {}
@@ -37,7 +37,7 @@ class Watcher:
             threading.Thread(target=self._probe, args=(self._due.pop(name),), daemon=True).start()
 
     def _probe(self, entry: Entry) -> None:
-        self._answers.put((entry, probe.observe(entry.node, self._timeout)))
+        self._answers.put((entry, probe.observe(entry.node)))
 
     def answers(self, wait: float) -> list[tuple[Entry, Reading]]:
         """Those that come within `wait` seconds, or sooner if none is left out. They are recorded."""
