@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from inferforge.lines import printable
+
 State = Literal["idle", "busy", "unknown", "faulted"]
 
 IDLE_MIB = 128  # an idle NVIDIA card shows a few
@@ -62,7 +64,7 @@ class Unread(Exception):
 
 def brief(text: str) -> str:
     """One short line of printable text."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text[:2000]).split())[:200]
+    return printable(text[:2000], 200)
 
 
 def amount(value: object) -> float | None:
