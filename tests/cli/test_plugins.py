@@ -75,6 +75,11 @@ def test_a_check_passes_only_by_the_judge_and_only_in_the_version_that_froze(wor
     gates = "acceptance: [brief.short >= 0.9]\n"
     workspace.write("bad.yaml", "title: T\ntype: custom\ngoal: G\n" + text.replace("limit", "limt"))
     assert 'bad.yaml:8: unknown key "limt"' in workspace("task", "new", "bad.yaml", code=2)
+    workspace.write("good.yaml", "title: T\ntype: custom\ngoal: G\n" + text + gates)
+    for fault, said in (("del Settings", "has no Settings"), ("METRICS['x'] = Metric('', -1, True)", "higher must be")):
+        check.write_text(f"{source}\n{fault}\n")
+        assert said in " ".join(workspace("task", "new", "good.yaml", code=2).split())
+    check.write_text(source)
     task = workspace.task(text + "    tool: mine@9\n    metrics: {short: {better: -1}}\n" + gates)
 
     def verify(body, code, task=task):
@@ -86,6 +91,7 @@ def test_a_check_passes_only_by_the_judge_and_only_in_the_version_that_froze(wor
     assert "50" in verify("return {'words': 1, 'short': [1, 0], 'verdict': 'pass'}", 1)
     assert "It is too long." in verify("raise ForgeError('It is too long.')", 1)
     assert "short must be scores from 0 to 1" in verify("return {'words': 1, 'short': [7]}", 4)
+    assert "broke: SystemExit" in verify("raise SystemExit(0)", 4)
     assert "cannot be loaded: ModuleNotFoundError" in verify("pass\nimport a_library_that_it_needs", 4)
     change(metadata, "Version: 1.0", "Version: 1.1")
     assert "needs iforge-example@1.0: iforge-example@1.1 is installed" in verify("return {}", 4)

@@ -19,7 +19,7 @@ from inferforge.progress import Progress
 from inferforge.tasks.contract import Plugin
 from inferforge.verify.arms import Arm
 from inferforge.verify.checks.base import Check, Setting
-from inferforge.verify.sample import Sample, Stop
+from inferforge.verify.sample import ArmName, Sample, Stop
 
 
 class Measurer(Protocol):
@@ -37,6 +37,12 @@ def pinned(spec: Plugin, at: KeyPath) -> Plugin:
     """With the version that is installed, what that offers to gates, and every default of its settings."""
     with placed(*at, "name"):
         measurer: Measurer = plugins.load(point := plugins.entry("checks", "check", spec.name))
+        if missing := [name for name in (*Measurer.__annotations__, "measure") if not hasattr(measurer, name)]:
+            raise BadInput(f"the check {spec.name} has no {missing[0]}.", f"Add it to {point.value}.")
+        for name, metric in measurer.METRICS.items():
+            if metric.by_item and metric.better != 1:  # the judge takes a higher score for a better one
+                hint = f"In {point.value}, score 1 for the best, and give it better=+1."
+                raise BadInput(f"the check {spec.name} scores {name} by item, so higher must be better.", hint)
     given = convert(spec.settings, measurer.Settings, (*at, "settings"))
     settings = {field.encode_name: getattr(given, field.name) for field in fields(given)}
     return replace(
@@ -62,13 +68,18 @@ class PluginCheck(Check):
         except BadInput as error:
             raise Stop("invalid", f"The Contract needs {spec.tool}: {error}", by="baseline") from None
 
+    def recall(self, arm: ArmName, sample: Sample) -> None:
+        self._items |= {name: len(scores) for name, scores in sample.items.items()}
+
     def run(self, arm: Arm, seed: int, progress: Progress) -> Sample:
         try:
             settings = msgspec.convert(self.spec.settings, self._measurer.Settings)
             return self._sample(self._measurer.measure(settings, arm, seed, self.setting.folder))
         except ForgeError as error:
             return Sample(failure=str(error) or "It failed.")
-        except Exception as error:  # its fault, and no candidate's
+        except (Exception, SystemExit) as error:  # its fault, and no candidate's
+            if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128:
+                raise  # a signal has ended our job
             raise Stop("invalid", f"{self.spec.tool} broke: {type(error).__name__}: {error}", by="baseline") from None
 
     def _sample(self, figures: Mapping[str, Any]) -> Sample:
