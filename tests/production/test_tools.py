@@ -130,6 +130,18 @@ def test_logs_have_limits_and_an_empty_one_proves_nothing(oncall, monkeypatch):
             diagnose(oncall.person, Look(None, logs=[name]))
 
 
+@pytest.mark.parametrize("kept", [1 << 20, len(RANK_1) + 10])
+def test_a_log_is_read_alike_whether_its_lines_end_in_lf_or_cr(tmp_path, monkeypatch, kept):
+    monkeypatch.setattr(engine_logs, "MAX_BYTES", kept)
+
+    def read(text):
+        (tmp_path / "log").write_bytes(text.encode())
+        return [each[:5] for each in engine_logs.sightings(engine_logs.tail(tmp_path / "log")[0], "log")]
+
+    log = RANK_0 + RANK_1
+    assert read(log.replace("\n", "\r")) == read(log) == read("1%\r2%\r" + log) != []
+
+
 @given(st.lists(st.sampled_from([*(RANK_0 + RANK_1).encode().split(b" "), b"\n", b"SECRET"]) | st.binary(max_size=4)))
 def test_whatever_a_log_holds_its_words_stay_in_it(words):
     assert "SECRET" not in str(engine_logs.sightings(b"x " + b" ".join(words), "log"))

@@ -150,6 +150,14 @@ def test_a_file_that_goes_on_past_its_listed_size_is_cut_off(hub):
         here()
 
 
+def test_a_listing_past_its_limit_is_refused_and_the_files_are_not_held_to_it(hub, monkeypatch):
+    monkeypatch.setattr(weights_hub, "MAX_LISTING", 2000)
+    assert content(here().path) == FILES
+    hub.files["x" * 2000] = b""
+    with pytest.raises(ForgeError, match="its answers are larger than"):
+        here()
+
+
 def test_a_file_too_large_for_plain_http_is_left_to_the_hubs_client(hub, monkeypatch):
     monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 40_000)
     monkeypatch.setattr("huggingface_hub.file_download.http_get", lambda url, file, **_: file.write(FILES[BIG]))

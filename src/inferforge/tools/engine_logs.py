@@ -37,6 +37,7 @@ _STRAINS = {
 }
 _OF_A_REQUEST = re.compile(rb'(?:Receive(?: OpenAI)?|Finish): obj=|"event": ?"request\.|Received request |prompt[:=]')
 _TIME = re.compile(rb"(?:\d{4}-)?\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{3})?")
+_YEAR = re.compile(r"\d{4}-")
 _RANK = re.compile(rb"\b(?:(?:DP|PP|TP|EP)\d{1,4} ?){1,4}(?=\])|(?<=\[)rank\d{1,4}(?=\])")
 _RAISED = re.compile(rb"^(?:\w+\.)*([A-Z]\w{0,40}(?:Error|Exception))\b", re.MULTILINE)
 
@@ -67,13 +68,18 @@ def tail(path: Path) -> tuple[bytes, bool]:
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.", "Name a log file that you can read.") from None
     is_whole = about.st_size <= MAX_BYTES
-    return data if is_whole else data.partition(b"\n")[2], is_whole
+    return data if is_whole else _with_newlines(data).partition(b"\n")[2], is_whole
+
+
+def _with_newlines(data: bytes) -> bytes:
+    """Among lines that end in LF, a lone CR is a progress bar's, and must not shift their numbers."""
+    return data if b"\n" in data.rstrip() else data.replace(b"\r", b"\n")
 
 
 def sightings(data: bytes, name: str, *, is_whole: bool = True) -> list[Sighting]:
     if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xff\xfe", b"\xfe\xff")):
         raise BadInput(f"{name} is compressed, or UTF-16.", "Pipe in its text: zcat FILE | iforge diagnose --logs -")
-    found, taken = [], set[int]()
+    data, found, taken = _with_newlines(data), [], set[int]()
     for kind, phrases in (_ERRORS | _STRAINS).items():
         hits: dict[int, str] = {}
         for phrase in phrases:
@@ -92,7 +98,7 @@ def sightings(data: bytes, name: str, *, is_whole: bool = True) -> list[Sighting
             first = min(hits)
             time, rank = _stamp(data, first)
             line = data.count(b"\n", 0, first) + 1
-            place = f"{name}{f':{line}' * is_whole}{f', {rank}' * bool(rank)}"
+            place = (f"{name}:{line}" if is_whole else name) + (f", {rank}" if rank else "")
             found.append(Sighting(kind, hits[first], len(hits), place, time, first))
     return sorted(found, key=lambda each: each.offset)
 
@@ -101,8 +107,13 @@ def in_order(logs: list[list[Sighting]]) -> list[Sighting]:
     """Errors before strain, each by time. Where one has no time, they stay in the order of their logs."""
     found = [each for log in logs for each in log]
     if all(each.time for each in found):
-        has_years = all((each.time or "")[4:5] == "-" for each in found)
-        found.sort(key=lambda each: re.sub(r"^\d{4}-" * (not has_years), "", (each.time or "").replace("T", " ")))
+        has_years = all(_YEAR.match(each.time or "") for each in found)
+
+        def moment(each: Sighting) -> str:
+            time = (each.time or "").replace("T", " ")
+            return time if has_years else _YEAR.sub("", time)
+
+        found.sort(key=moment)
     return sorted(found, key=lambda each: not each.is_error)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -21,6 +21,7 @@ from inferforge.tools.weights_shelf import File, Listing, Stock, show_size
 TRIES = 4  # for each file; the hub's client also goes on by itself after a cut
 PAUSE = 1.0
 MAX_FILES = 100_000
+MAX_LISTING = 64 << 20  # bytes
 
 
 class Login(msgspec.Struct, frozen=True):
@@ -52,7 +53,7 @@ def list_files(model: str, revision: str | None, given: Login) -> Listing:
     from huggingface_hub.hf_api import RepoFile
 
     ref = revision or "main"
-    with _explained(model, ref, given) as token:
+    with _explained(model, ref, given) as token, _limited():
         api = HfApi(token=token)
         commit = api.model_info(model, revision=ref, timeout=30).sha or ""
         tree = api.list_repo_tree(model, revision=commit, recursive=True)
@@ -69,6 +70,32 @@ def list_files(model: str, revision: str | None, given: Login) -> Listing:
     if odd := next((name for name in names if {"", ".", ".."} & {*name.split("/")} or "\0" in name), None):
         raise ForgeError(f"the hub names a path that leaves the model's folder: {odd}")
     return Listing(commit, files, None if ref == commit else ref)
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    """The hub's client reads its answers whole, and has no setting for how much."""
+    from huggingface_hub import get_session
+
+    size = 0
+
+    def counted(parts: Iterator[bytes]) -> Iterator[bytes]:
+        nonlocal size
+        for part in parts:
+            if (size := size + len(part)) > MAX_LISTING:
+                raise ValueError(f"its answers are larger than {MAX_LISTING >> 20} MB.")
+            yield part
+
+    def count(response: Any) -> None:
+        parts = response.iter_bytes
+        response.iter_bytes = lambda: counted(parts())
+
+    hooks = getattr(get_session(), "event_hooks", {"response": []})["response"]  # it has none before 1.0
+    hooks.append(count)
+    try:
+        yield
+    finally:
+        hooks.remove(count)
 
 
 def download(model: str, listing: Listing, shelf: Path, given: Login, progress: Progress) -> tuple[Path, Stock]:
