@@ -20,6 +20,10 @@ class Reply(msgspec.Struct):
     finish: str | None
     positions: list[Position] = []  # if logprobs were asked for, and given
 
+    @property
+    def whole(self) -> str:
+        return self.reasoning + self.text
+
 
 def ask(
     endpoint: Endpoint,

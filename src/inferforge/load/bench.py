@@ -19,6 +19,7 @@ from inferforge.progress import Progress
 
 MAX_ERROR_KINDS = 20
 _WARMUP_TOKENS = 8
+Watcher = Callable[[Sequence[Exchange]], object]
 
 
 class Requests(msgspec.Struct):
@@ -54,7 +55,7 @@ def bench(
     workload: Workload,
     tokenizer: Tokenizer | None = None,
     progress: Progress = Progress(),  # noqa: B008 (it has no state)
-    watch: Callable[[Sequence[Exchange]], object] = lambda _: None,
+    watch: Watcher | None = None,
 ) -> Report:
     """Warm the server up, then measure it. Failed requests are reported, never raised.
 
@@ -91,7 +92,7 @@ def _measure(
     workload: Workload,
     tokenizer: Tokenizer | None,
     progress: Progress,
-    watch: Callable[[Sequence[Exchange]], object],
+    watch: Watcher | None,
     media: Attachments | None = None,
     media_tokens: int | None = None,
 ) -> Report:
@@ -113,7 +114,8 @@ def _measure(
         ignore_eos=workload.ignore_eos,
         media=media,
     )
-    watch(measured.exchanges)
+    if watch:
+        watch(measured.exchanges)
     send(endpoint, [warmup, measured], progress)
     exact = tokenizer is not None
     result = report(measured.exchanges, workload, measured.load, prompts.length, exact=exact, media_tokens=media_tokens)

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from inferforge.errors import BadInput, ForgeError
+from inferforge.lines import flat
 
 MAX_CONTROL_BYTES = 16 << 20
 _API_SUFFIX = re.compile(r"(/v1(/models)?|(/v1)?(/chat)?/completions)$")
@@ -76,8 +77,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
         """Text from the server as one short printable line, without the API key."""
         if self.api_key:
             text = text.replace(self.api_key, "[API key]")
-        line = "".join(c if c.isprintable() else "?" for c in " ".join(text[:2000].split()))
-        return line if len(line) <= 400 else line[:399] + "…"
+        return "".join(c if c.isprintable() else "?" for c in flat(text[:2000], 400))
 
 
 def parse_url(url: str) -> Address:

@@ -46,20 +46,19 @@ class Profiler:
         def load(traffic: Workload, label: str, window: _Window | None = None) -> Iterator[str]:
             seed = workload.seed + time.monotonic_ns()  # new prompts each time, or they would be found in the cache
             watcher = window or Labelled(progress, label)
-            watch = window.watch if window else len
             traffic = replace(traffic, warmup=0, seed=seed)
             if window and traffic.prefix_len:
                 bench(self._endpoint, _common_prefix(traffic), tokenizer, progress)
-            report = bench(self._endpoint, traffic, tokenizer, watcher, watch)
+            report = bench(self._endpoint, traffic, tokenizer, watcher, window.watch if window else None)
             if report.metrics["error_rate"] == 1:
                 message = f"every request failed, while {label}: {next(iter(report.errors))}"
                 raise ForgeError(message, "Check the traffic, and the server's log.")
             return (f"{count:,} requests failed, while {label}: {error}" for error, count in report.errors.items())
 
         notes = [*load(_warm_up(workload), "warming up")]
-        stages = {"prefill": replace(workload, output_len=1)} | (
-            {"decode": workload} if workload.output_len > 1 else {}
-        )
+        stages = {"prefill": replace(workload, output_len=1)}
+        if workload.output_len > 1:
+            stages["decode"] = workload
         for stage, traffic in stages.items():
             label = f"tracing {stage}"
             progress.step(label)
@@ -71,7 +70,8 @@ class Profiler:
                         window.open()
                         notes += load(traffic, label, window)
             finally:
-                self._stop() if window.is_open else None
+                if window.is_open:
+                    self._stop()
             notes += self._await(stage, ranks, progress)
         return notes
 

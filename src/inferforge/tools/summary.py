@@ -101,7 +101,8 @@ class _Sums:
             self._add_rank(schedules, timeline.names, self._number(other))
 
     def _number(self, stage: str) -> int:
-        self._stages += [stage] * (stage not in self._stages)
+        if stage not in self._stages:
+            self._stages.append(stage)
         return self._stages.index(stage)
 
     def _add_rank(self, schedules: list[tuple[Process, Schedule]], names: list[str], other: int) -> None:

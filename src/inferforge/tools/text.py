@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from inferforge.lines import spelt_out
 from inferforge.tools.report import Change, Comparison, Profile, Row, Stage, StageChanges
 
 NAME_WIDTH = 100
@@ -19,22 +20,17 @@ def lines(report: Profile | Comparison) -> Iterator[str]:
         for changes in report.stages:
             yield from _stage_changes(changes)
         yield from (f"before: {_place(report.before)}", f"after:  {_place(report.after)}")
-    yield from (f"note: {_escaped(note)}" for note in report.notes)
-
-
-def _escaped(text: str) -> str:
-    """A name can neither command a terminal nor pass for a line of its own."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    yield from (f"note: {spelt_out(note)}" for note in report.notes)
 
 
 def _name(name: str) -> str:
     """Templates that differ only at their end must still look different."""
-    short = _escaped(_NOISE.sub("", name))
+    short = spelt_out(_NOISE.sub("", name))
     return short if len(short) <= NAME_WIDTH else f"{short[: NAME_WIDTH - 26]}…{short[-25:]}"
 
 
 def _place(traces: list[str]) -> str:
-    return _escaped(f"{os.path.commonpath(traces) or '.'} ({len(traces)} traces)" if traces[1:] else traces[0])
+    return spelt_out(f"{os.path.commonpath(traces) or '.'} ({len(traces)} traces)" if traces[1:] else traces[0])
 
 
 def _figures(stage: Stage) -> dict[str, str]:

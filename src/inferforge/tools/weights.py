@@ -115,7 +115,8 @@ def pull(source: Source, nodes: Sequence[Node], choice: Choice, progress: Progre
             try:
                 yield
             except ForgeError as error:
-                lost.update([name] * isinstance(error, Unreached))
+                if isinstance(error, Unreached):
+                    lost.add(name)
                 if len(nodes) < 2 or isinstance(error, BadInput):
                     raise
                 failed.append(Landing(name, error=str(error)))

@@ -6,7 +6,8 @@ from inferforge.engines.shortcuts import faked
 from inferforge.points.dimensions import Changes, apply_changes, show_changes
 from inferforge.points.schema import Point
 from inferforge.records.blobs import digest
-from inferforge.tasks.contract import Command, Contract
+from inferforge.tasks import own_files
+from inferforge.tasks.contract import Contract
 from inferforge.tasks.globs import matcher
 from inferforge.tasks.scope import outside_scope
 from inferforge.verify.checks.base import Setting
@@ -24,7 +25,7 @@ def check_scope(
     if setting.code:
         setting.code.check_scope()
     for name, spec in contract.verification.items():
-        is_own = matcher((spec.files or ()) if isinstance(spec, Command) and not spec.repo else ())
+        is_own = matcher(own_files.in_workspace(spec))
         for path in (setting.root / path for path in contract.files if is_own(path)):
             frozen = contract.files[str(path.relative_to(setting.root))]
             if not path.is_file() or path.stat().st_size > MAX_BYTES or digest(path.read_bytes()) != frozen:

@@ -15,7 +15,7 @@ from inferforge.points.gates import Gate
 from inferforge.points.traffic import cells, label
 from inferforge.progress import Labelled, Progress
 from inferforge.verify.arms import Arm
-from inferforge.verify.checks.serving import Traffic
+from inferforge.verify.traffic import Traffic
 
 PRECISION = 0.05
 DOUBLINGS, HALVINGS = 10, 4
@@ -72,7 +72,8 @@ def _capacity(
         report = traffic.send(arm, paced, Labelled(progress, f"{rate:.3g} req/s"))
         figures = report.metrics
         missed = [gate.expr for gate in gates if (value := figures.get(gate.metric)) is None or not gate.holds(value)]
-        missed += ["it falls behind"] * _falls_behind(report.requests)
+        if _falls_behind(report.requests):
+            missed.append("it falls behind")
         found.steps.append((rate, next(iter([*report.errors, *missed, *report.problems]), None)))
         if report.problems and not (missed or report.errors):
             found.note = f"The {arm.name}'s max_rate may be higher. At {rate:.3g} req/s: {report.problems[0]}"

@@ -66,14 +66,8 @@ class Code:
         fence: Confines | None = None,
     ) -> None:
         """Scope is checked against `start`. The arms are staged in `folder`, and built in `cache` if not the usual."""
-        self._workspace, self._contract, self._folder, self._start, self._cache = (
-            workspace,
-            contract,
-            folder,
-            start,
-            cache,
-        )
-        self.commits, self._vault, self._fence = commits, workspace.repos.vault, fence
+        self._workspace, self._contract, self._folder, self._start = workspace, contract, folder, start
+        self.commits, self._vault, self._cache, self._fence = commits, workspace.repos.vault, cache, fence
         self._staged: dict[str, Staged] = {}
         self._held = ExitStack()
         self.ran: dict[str, dict[str, Ran]] = {}

@@ -14,6 +14,7 @@ from inferforge.points.traffic import cells, load_of
 from inferforge.points.units import seconds, show_duration
 from inferforge.tasks import acceptance
 from inferforge.tasks.contract import AnyCheck, Contract, Serving, Stability
+from inferforge.verify.groups import Group
 from inferforge.verify.intervals import t_quantile
 from inferforge.verify.procedure import (
     LONG_SCREEN_PAIRS,
@@ -63,12 +64,7 @@ def smallest_effect(gate: Gate, noise: float, confirmation: int) -> float:
     return expm1(log1p(gate.limit) + gate.sign * margin)
 
 
-def plan(
-    contract: Contract,
-    groups: Sequence[tuple[list[Point], list[str]]],
-    confirmation: int,
-    evidence: Sequence[Mapping[str, Any]],
-) -> Plan:
+def plan(contract: Contract, groups: Sequence[Group], confirmation: int, evidence: Sequence[Mapping[str, Any]]) -> Plan:
     """`groups` are the checks by their Points, and `evidence` is that of earlier Verifications, oldest first."""
     trials = [trial for each in evidence for trial in each["trials"]]
     runs: dict[str, list[Any]] = {}
@@ -84,7 +80,8 @@ def plan(
             spec, own = contract.verification[name], [gate for gate in gates if gate.check == name]
             timed = [run["seconds"] for run in runs.get(name, ()) if "seconds" in run]
             took = made.seconds_a_run[name] = median(timed) if timed else _guess(spec, points)
-            made.assumed += [f"a run of {name} takes {show_duration(took)}"] * (not timed)
+            if not timed:
+                made.assumed.append(f"a run of {name} takes {show_duration(took)}")
             arms, is_repeated = 1 + any(gate.relative for gate in own), repeats(spec.kind, own)
             confirms |= is_repeated and arms == 2
             if isinstance(spec, Stability) and is_repeated:  # it soaks once, and searches for `max_rate` each time
@@ -98,11 +95,12 @@ def plan(
             gpus = max((point.gpus for point in points), default=0)
             for span, amount in ((made.hours, hours), (made.gpu_hours, hours * gpus), (made.launches, launches)):
                 setattr(span, end, getattr(span, end) + amount)
-    made.assumed += [f"a launch takes {show_duration(start)}"] * bool(made.launches.most and not starts)
+    if made.launches.most and not starts:
+        made.assumed.append(f"a launch takes {show_duration(start)}")
     for gate in (gate for gate in gates if gate.claims_gain and not gate.about.by_item):
-        noise = _noise(gate, runs.get(gate.check, []))
-        made.assumed += [f"{gate.metric} varies by {NOISE:.0%} from run to run"] * (noise is None)
-        noise = NOISE if noise is None else noise
+        if (noise := _noise(gate, runs.get(gate.check, []))) is None:
+            noise = NOISE
+            made.assumed.append(f"{gate.metric} varies by {NOISE:.0%} from run to run")
         made.gates.append(Provable(gate.expr, 100 * noise, 100 * smallest_effect(gate, noise, confirmation)))
     return made
 

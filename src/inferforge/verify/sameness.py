@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from inferforge.points.gates import Gate
 from inferforge.records.blobs import fingerprint
-from inferforge.tasks import acceptance, freeze
-from inferforge.tasks.contract import Command, Contract, Kernel, LmEval
+from inferforge.tasks import acceptance, freeze, own_files
+from inferforge.tasks.contract import Contract, Kernel, LmEval
 from inferforge.tasks.globs import matcher
 from inferforge.tasks.verdict import Finding, Verdict
 from inferforge.verify.groups import less
@@ -17,7 +17,7 @@ def identity(contract: Contract, name: str) -> str:
     named = {path for path, _, _ in freeze.datasets(alone)}
     named |= {spec.archive} if isinstance(spec, LmEval) else set()
     named |= {spec.inputs, spec.held_out or ""} if isinstance(spec, Kernel) else set()
-    is_own = matcher((spec.files or ()) if isinstance(spec, Command) and not spec.repo else ())
+    is_own = matcher(own_files.in_workspace(spec))
     return fingerprint([spec, {path: blob for path, blob in contract.files.items() if path in named or is_own(path)}])
 
 

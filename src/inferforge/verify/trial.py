@@ -196,8 +196,9 @@ class Trial:
 
     def _compare_once(self, name: str, seed: int) -> None:
         check, gates, erratic = self._checks[name], self._gates[name], False
-        baseline, candidate = reference, _ = [self._take(name, arm, seed) for arm in ARMS]
+        baseline, candidate = [self._take(name, arm, seed) for arm in ARMS]
         if check.against_reference:
+            reference = baseline
             # No relaunch agrees better than perfectly, so a candidate that is near enough to that needs none.
             baseline, candidate = check.scored(reference, reference), check.scored(candidate, reference)
             if any(judge(gate, [[Pair(baseline, candidate)]]).outcome != "pass" for gate in gates if gate.relative):

@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from random import Random
 from shutil import disk_usage
 from tempfile import gettempdir
@@ -22,6 +22,7 @@ from inferforge.points.gates import Gate
 from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint
+from inferforge.records.files import locked
 from inferforge.tasks import acceptance
 from inferforge.tasks.contract import Contract, Kernel
 from inferforge.tasks.verdict import Finding, Outcome, Verdict, worst
@@ -35,6 +36,7 @@ from inferforge.verify.ledger import Confirmation, Ledger
 from inferforge.verify.runs import Runs
 from inferforge.verify.sample import ARMS, ArmName, Depth, Stop
 from inferforge.verify.trial import Settled, Trial
+from inferforge.workspace.root import Workspace
 
 _SHALLOW = {
     "cheap": "Only the Scope, the builds and the cheap checks were tried, which never makes a pass.",
@@ -79,9 +81,10 @@ class Verification(msgspec.Struct, kw_only=True):
                 if self._needs_servers(names) and not self.given:
                     self._notes += check_launches(points, self.changes, self.setting)
             if self.depth != "full" and (code := self.setting.code):
-                with ExitStack() as stack:
-                    stack.callback(code.release)
-                    code.build("candidate", self.baseline and apply_changes(self.baseline, self.changes), self.progress)
+                try:
+                    code.build("candidate", self._candidate, self.progress)
+                finally:
+                    code.release()
             for points, names in groups:
                 self._try(points, names, [gate for gate in gates if gate.check in names])
         except Stop as error:
@@ -90,6 +93,10 @@ class Verification(msgspec.Struct, kw_only=True):
             pass
         stop = self._full_disk(stop) or stop
         return self._verdict(gates, stop), evidence(self.contract, self.setting, self._trials)
+
+    @property
+    def _candidate(self) -> Point | None:
+        return self.baseline and apply_changes(self.baseline, self.changes)
 
     def _full_disk(self, stop: Stop | None) -> Stop | None:
         """What breaks for want of room says nothing of the candidate."""
@@ -135,7 +142,8 @@ class Verification(msgspec.Struct, kw_only=True):
         with ExitStack() as stack:
             is_timed = servers or any(gate.relative or isinstance(specs[gate.check], Kernel) for gate in gates)
             if is_timed and not self.given and not setting.hosts:  # on Nodes, the claim is the lock
-                stack.enter_context(exclusive_use(_devices(points), self.progress))
+                with locked(Workspace(setting.root).queue_lock(setting.task)) if setting.task else nullcontext():
+                    stack.enter_context(exclusive_use(_devices(points), self.progress))
             if code:
                 stack.callback(code.release)
             arms = GivenArms(points[0], self.given) if self.given else self._launched(points, stack, servers=servers)
@@ -180,11 +188,9 @@ class Verification(msgspec.Struct, kw_only=True):
             ruling = rulings.get(gate) or Ruling([unjudged(gate, "skipped")])
             origin = self.contract.added.get(gate.expr, "")
             findings += [msgspec.structs.replace(finding, origin=origin) for finding in ruling.findings]
-        outcomes: list[Outcome] = [
-            worst(finding.verdict for finding in findings) if gates else "pass",
-            *([stop.outcome] if stop else []),
-            "pass" if self.depth == "full" and not self.screens else "inconclusive",
-        ]
+        judged = worst(finding.verdict for finding in findings) if gates else "pass"
+        at_best: Outcome = "pass" if self.depth == "full" and not self.screens else "inconclusive"
+        outcome = worst([judged, stop.outcome if stop else "pass", at_best])
         code = self.setting.code
         notes = [note for trial in trials for run in trial.runs.made.values() for note in run.sample.notes]
         notes += [note for trial in trials for note in trial.notes] + (code.notes if code else []) + self._notes
@@ -199,18 +205,16 @@ class Verification(msgspec.Struct, kw_only=True):
             notes.append("Each arm had one launch, not made by us: a small difference may belong to the launch.")
         launches = Counter(launch["arm"] for trial in trials for launch in trial.runs.launches)
         return Verdict(
-            verdict=worst(outcomes),
+            verdict=outcome,
             gates=tuple(findings),
-            effects=tuple(found for trial in trials for found in trial.effects())
-            if worst(outcomes) != "invalid"
-            else (),
+            effects=tuple(found for trial in trials for found in trial.effects()) if outcome != "invalid" else (),
             reasons=(stop.reason,) if stop else (),
             notes=tuple(dict.fromkeys(notes)),
-            needs_repair=stop.by == "baseline" if stop else worst(outcomes) == "invalid",
+            needs_repair=stop.by == "baseline" if stop else outcome == "invalid",
             waived=self.contract.waive,
             changes=self.changes,
             baseline=None if self.given else self.baseline,
-            candidate=None if self.given else self.baseline and apply_changes(self.baseline, self.changes),
+            candidate=None if self.given else self._candidate,
             commits=code.nested_commits() if code else {},
             paths=tuple(code.changed_paths[:MAX_PATHS]) if code else (),
             ran=code.ran if code else {},

@@ -67,7 +67,7 @@ def telling_replies(
     """Replies that are long enough to get past a preamble and differ from each other, and their limit in tokens."""
     for limit in (tokens, 3 * tokens, 9 * tokens):
         replies = ask(endpoint, asked, max_tokens=limit, concurrency=concurrency, progress=progress)
-        texts = [reply.reasoning + reply.text for reply in replies]
+        texts = [reply.whole for reply in replies]
         if not texts[1:] or failed_requests(replies) or fmean(starmap(similarity, pairwise(texts))) < _ALL_ALIKE:
             break
     return replies, limit
@@ -102,7 +102,7 @@ class AgreementCheck(Check):
             )
         else:
             replies, self._tokens = telling_replies(arm.endpoint, shuffled, spec.max_tokens, spec.concurrency, progress)
-        answers = {item: reply.reasoning + reply.text for item, reply in zip(order, replies, strict=True)}
+        answers = {item: reply.whole for item, reply in zip(order, replies, strict=True)}
         sample = Sample(texts=[(text, answers[item]) for item, text in enumerate(asked)])
         sample.failure, sample.detail["max_tokens"] = failed_requests(replies), self._tokens
         if arm.name == "baseline" and not sample.failure and sum(map(bool, answers.values())) < len(asked) / 2:

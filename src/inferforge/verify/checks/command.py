@@ -53,11 +53,8 @@ class CommandCheck(Check):
         arm = Arm("baseline", self.points[0] if self.points else None)
         if spec.needs_server:
             arm.endpoint = Endpoint(url=f"http://127.0.0.1:{free_port()}")
-        staged = (
-            code.for_control(spec, arm.point, progress, broken=not (spec.control or spec.needs_server))
-            if code
-            else None
-        )
+        broken = not (spec.control or spec.needs_server)
+        staged = code.for_control(spec, arm.point, progress, broken=broken) if code else None
         limit = min(seconds(spec.timeout), CONTROL_SECONDS)
         with TemporaryDirectory(dir=staged.folder if staged else None) as spare:  # in place of the Task's folder
             line = f"export IFORGE_TASK_DIR={shlex.quote(spare)}\n{spec.control or ''}\n{spec.run}"
@@ -111,5 +108,7 @@ def _metrics(line: str) -> dict[str, float | None]:
 
 def _flat(value: object, name: str) -> list[tuple[str, float]]:
     if isinstance(value, dict):
-        return [pair for key, inner in value.items() for pair in _flat(inner, f"{name}{'.' * bool(name)}{key}"[:200])]
+        prefix = f"{name}." if name else ""
+        return [pair for key, inner in value.items() for pair in _flat(inner, f"{prefix}{key}"[:200])]
+    name = name.encode(errors="replace").decode()  # half a surrogate pair could not be stored
     return [(name, float(value))] if isinstance(value, int | float) else []

@@ -75,7 +75,7 @@ class DriftCheck(Check):
         )
         replies = [reply for _, reply in sorted(zip(order, shuffled, strict=True), key=lambda pair: pair[0])]
         sample = Sample(
-            texts=[(prompt, reply.reasoning + reply.text) for prompt, reply in zip(asked, replies, strict=True)],
+            texts=[(prompt, reply.whole) for prompt, reply in zip(asked, replies, strict=True)],
             positions=[reply.positions for reply in replies],
             expected=[""] * len(asked) if spec.dataset else [],  # so that no verdict quotes a dataset's prompt
             failure=failed_requests(replies),

@@ -25,8 +25,7 @@ def audit(exchanges: Sequence[Exchange], seed: int) -> list[Exchange]:
 
 def said(exchange: Exchange, size: Callable[[str], int]) -> Said | None:
     reply = reply_of(exchange)
-    text = reply.reasoning + reply.text
-    return None if reply.error else Said(text[:_KEPT], exchange.output_tokens or 0, size(text))
+    return None if reply.error else Said(reply.whole[:_KEPT], exchange.output_tokens or 0, size(reply.whole))
 
 
 def discrepancy(before: Sequence[Said | None], after: Sequence[Said | None], *, alike: bool) -> str | None:
@@ -37,7 +36,8 @@ def discrepancy(before: Sequence[Said | None], after: Sequence[Said | None], *, 
     }.values()
     if len(pairs) < ENOUGH:
         return None
-    short = [(old, new) for old, new in pairs if new.size * old.counted < _FULL * old.size * new.counted]
+    counted = [(old, new) for old, new in pairs if old.counted]  # a server need not report usage
+    short = [(old, new) for old, new in counted if new.size * old.counted < _FULL * old.size * new.counted]
     if len(short) >= 0.9 * len(pairs):
         old_rate, new_rate = (
             sum(s.size for s in arm) / sum(s.counted for s in arm) for arm in zip(*short, strict=True)

@@ -30,9 +30,9 @@ from inferforge.verify import capacity
 from inferforge.verify.arms import Arm
 from inferforge.verify.checks.agreement import preamble, questions, similarity, telling_replies
 from inferforge.verify.checks.base import Check, failed_requests
-from inferforge.verify.checks.serving import Traffic
 from inferforge.verify.procedure import step_seconds
 from inferforge.verify.sample import ArmName, Pair, Sample
+from inferforge.verify.traffic import Traffic
 
 SWEEPS = 6  # the fewest, after one to warm up
 QUESTIONS, AT_ONCE, ANSWER_TOKENS = 48, 8, 12
@@ -107,7 +107,7 @@ class Soak:
     def run(self, duration: float, ramp: tuple[float, ...]) -> Sample:
         sample, asked = self._sample, questions(self._random.getrandbits(48), QUESTIONS)
         at_rest, self._tokens = telling_replies(self._endpoint, asked, ANSWER_TOKENS, AT_ONCE, self._progress)
-        sample.texts = [(text, reply.reasoning + reply.text) for text, reply in zip(asked, at_rest, strict=True)]
+        sample.texts = [(text, reply.whole) for text, reply in zip(asked, at_rest, strict=True)]
         sample.failure = failed_requests(at_rest)
         self._sweep("warm-up")
         self._lasting = {pid: name for pid, (name, _) in self._arm.processes().items()}
@@ -165,7 +165,7 @@ class Soak:
         errors.update(reply.error for reply in replies if reply.error and not _REFUSAL.match(reply.error))
         pairs = zip(items, replies, strict=True)
         start = preamble([answer for _, answer in sample.texts])
-        alike = [similarity(old, new.reasoning + new.text, start) for (_, old), new in pairs if not new.error]
+        alike = [similarity(old, new.whole, start) for (_, old), new in pairs if not new.error]
         processes = self._arm.processes()
         self._processes |= {pid: name for pid, (name, _) in processes.items()}
         self._windows.append(

@@ -37,7 +37,7 @@ def _array(data: Any, dtype: str, stored: str, shape: list[int], place: str, con
 class Link:
     def __init__(self, launcher: Launcher, run_id: str, spec: Spec, timeout: float, alive: Callable[[], None]) -> None:
         """`spec.argv` is the Python to use. `alive` is called while waiting, and may raise to break off."""
-        self._timeout, self.alive, self._token = timeout, alive, os.urandom(16).hex()
+        self._timeout, self._alive, self._token = timeout, alive, os.urandom(16).hex()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.settimeout(0.05)
         self._wire: Wire | None = None
@@ -110,7 +110,7 @@ class Link:
         return self._wire
 
     def _waiting(self) -> None:
-        self.alive()
+        self._alive()
         if self._run.ending():
             raise self._died()
         if time.monotonic() > self._deadline:

@@ -2,6 +2,8 @@
 
 One worker, on the baseline's code, makes the inputs and the expected results. Another runs an arm's function, and is
 never told a seed or a result. Neither judges. A worker cannot tell a timed call from a checked one: each is both.
+
+It is one file, so that it adds no module that could hide one of the repo's, and sees if any function here is replaced.
 """
 # ruff: noqa: B905 (it runs on Python 3.9)
 
@@ -42,7 +44,7 @@ class Wire:
 
     def __init__(self, connection: socket.socket, waiting: Callable[[], None] = lambda: None) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.connection, self.waiting = connection, waiting
+        self.connection, self._waiting = connection, waiting
 
     def send(self, body: Any, buffers: Sequence[Any] = ()) -> None:
         head = json.dumps([body, [len(buffer) for buffer in buffers]]).encode()
@@ -66,7 +68,7 @@ class Wire:
                     raise EOFError
                 rest = rest[count:]
             except socket.timeout:  # noqa: UP041 (not the same before Python 3.10)
-                self.waiting()
+                self._waiting()
 
 
 class Fault(Exception):
@@ -280,9 +282,8 @@ class Worker:
             returned.append(function(*args))
         ended = clock()
         last = self._results(calls[-1], returned[-1])
-        early = [
-            _probe(array, watched) for array in last
-        ]  # on the current stream, which must have waited for any other
+        # On the current stream, which must have waited for any other.
+        early = [_probe(array, watched) for array in last]
         for gpu in gpus:
             self._held["torch.cuda.synchronize"](gpu)  # every stream
             ended = clock()
