@@ -360,3 +360,30 @@ def test_pages_follow_each_other_as_one_list_would(text, monkeypatch):
         pages = [select(db, Query(text, limit=5, skip=skip), None) for skip in range(0, 25, 5)]
     assert len(whole) == 20 and [hit for page in pages for hit in page] == whole
     assert not text or len({hit.snippet for hit in whole[:3]}) > 1
+
+
+def test_a_slow_reader_does_not_undo_what_another_has_indexed(here, monkeypatch):
+    store, query = here.store, here.store.query
+    tasks = {make(store, "First")}
+
+    def overtaken(ask):
+        if isinstance(answer := query(ask), tuple):  # it has the stamps, and not yet the lock
+            monkeypatch.undo()
+            tasks.add(make(store, "Second"))
+            assert set(found(store)) == tasks
+        return answer
+
+    monkeypatch.setattr(store, "query", overtaken)
+    assert set(found(store)) == tasks and len(tasks) == 2
+
+
+def test_what_was_changed_is_found_by_a_name_or_a_glob(filled):
+    workspace, names = filled
+
+    def changing(*globs):
+        return {names[each] for each in found(workspace.store, changed=globs)}
+
+    for glob in ("sglang/srt/moe/layer.py", "sglang/**", "**/layer.py", "sglang/srt/moe/**/l?yer.py", "[s]glang/*"):
+        assert changing("other/**", glob) == {"slow"}
+    assert changing("runtime.args.page-size") == {"slow", "fast"}
+    assert not changing("sglang/srt", "sglang/*.cu", "runtime.args.page")

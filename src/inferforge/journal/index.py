@@ -8,6 +8,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,8 @@ from inferforge.points.dimensions import show_value
 from inferforge.points.traffic import AXES
 from inferforge.records.blobs import fingerprint
 from inferforge.store.index import Index
-from inferforge.store.store import Store, from_index
+from inferforge.store.indexer import from_index
+from inferforge.store.store import Store
 from inferforge.tasks.state import fold
 
 T = TypeVar("T")
@@ -52,11 +54,15 @@ def _read(store: Store, ask: Callable[[sqlite3.Connection], T], file: Path | Non
         db.execute("BEGIN")
         if (seen := _seen(db)) == stamp:
             return ask(db)
-        db.execute("COMMIT")
-        stamps, are_all = store.query(lambda index: index.stamps(seen[0] if seen else ""))
-        db.execute("BEGIN IMMEDIATE")
+        while True:  # the store's locks are never waited for under ours
+            db.execute("COMMIT")
+            stamps, are_all = store.query(partial(Index.stamps, after=seen[0] if seen else ""))
+            db.execute("BEGIN IMMEDIATE")
+            if (now := _seen(db)) == seen:
+                break
+            seen = now  # another reader has been here, so those stamps might undo its work, or leave a gap
         db.execute("PRAGMA cache_size = -65536")  # KiB
-        if _seen(db) is None:
+        if seen is None:
             create(db)
         _catch_up(db, store, stamps, are_all=are_all)
         db.execute("UPDATE seen SET stamp = ?, books = ?", stamp)
@@ -91,8 +97,13 @@ def _catch_up(db: sqlite3.Connection, store: Store, stamps: dict[str, str], *, a
             with suppress(ForgeError):  # a damaged Task is left out; `iforge doctor` names it
                 add(db, project(name), stamp)
 
-    among, *ids = [f"NOT {_BESIDE}"] if are_all else ["id IN (SELECT value FROM json_each(?))", json.dumps([*stamps])]
-    follow(among, stamps, lambda name: of_task(fold(name, store.records(name))), *ids)
+    def task(name: str) -> Entry:
+        return of_task(fold(name, store.records(name)))
+
+    if are_all:
+        follow(f"NOT {_BESIDE}", stamps, task)
+    else:
+        follow("id IN (SELECT value FROM json_each(?))", stamps, task, json.dumps([*stamps]))
     others = {entry.id: entry for entry in _beside_tasks(db, store)}
     follow(_BESIDE, {name: fingerprint(entry) for name, entry in others.items()}, others.__getitem__)
 

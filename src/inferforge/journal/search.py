@@ -1,5 +1,6 @@
 """Retrieving and filtering the Journal's entries (J2)."""
 
+import re
 import sqlite3
 import sys
 from bisect import insort
@@ -131,14 +132,22 @@ def _conditions(query: Query, granted: Grants) -> Iterator[Condition]:
     for op, at in ((">=", query.since), ("<", query.until)):
         if at:
             yield Condition(f"updated {op} ?", (at.timestamp(),))
-    facts = [*map(filters.where, query.where), *map(filters.metric, query.metrics)]
+    for each in (*map(filters.where, query.where), *map(filters.metric, query.metrics)):
+        yield Condition(f"+n IN (SELECT n FROM facts WHERE {each.sql})", each.values)
     for key, wanted in ((index.CHANGED, query.changed), (index.TOOL, query.tools)):
         if wanted:
-            # GLOB's * crosses folders, and `**/` may stand for none.
-            patterns = [*wanted, *(each.replace("**/", "*") for each in wanted)]
-            test = "EXISTS (SELECT 1 FROM json_each(?) AS j WHERE facts.value = j.value OR facts.value GLOB j.value)"
-            facts.append(Condition(f"key = ? AND {test}", (key, _json({*patterns}))))
-    yield from (Condition(f"+n IN (SELECT n FROM facts WHERE {each.sql})", each.values) for each in facts)
+            yield _matching(key, wanted)
+
+
+def _matching(key: str, globs: Collection[str]) -> Condition:
+    """One of its facts matches one of them. Only the facts that begin as a glob does are read."""
+    # GLOB's * crosses folders, and `**/` may stand for none.
+    patterns = (*globs, *(each.replace("**/", "*") for each in globs))
+    starts = {each: re.split(r"[*?[]", each)[0] for each in patterns}
+    found = """SELECT n FROM json_each(?) AS j CROSS JOIN facts AS f
+        WHERE f.key = ? AND f.value >= j.value AND f.value < j.value || char(0x10FFFF)
+        AND (f.value = j.key OR f.value GLOB j.key)"""
+    return Condition(f"+n IN ({found})", (msgspec.json.encode(starts).decode(), key))
 
 
 def _readable(granted: Grants) -> Condition:
