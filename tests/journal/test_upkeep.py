@@ -1,10 +1,12 @@
 """In a large Journal, no command waits for the wiki or the commit."""
 
+import subprocess
 import sys
 
 import pytest
 from support.forge import until
 
+from inferforge.journal import upkeep
 from inferforge.launch.base import Spec
 from inferforge.launch.local import LocalLauncher
 from inferforge.records.files import is_locked, locked
@@ -45,3 +47,23 @@ def test_a_supervised_run_does_not_end_before_its_upkeep_does(forge, store, tmp_
         until(lambda: is_locked(store.lock("upkeep-next")) and "abandoned" in run.output(9))
     until(run.ending)
     assert committed(store, task)
+
+
+def test_the_place_in_line_is_free_once_an_upkeep_begins_even_if_its_parent_is_slow(store):
+    with locked(store.lock("upkeep-next")) as place:
+        words = map(str, (store.journal.folder, store.scratch, "A message", place))
+        subprocess.run([sys.executable, "-m", upkeep.__name__, *words], pass_fds=[place], check=True)
+        assert not is_locked(store.lock("upkeep-next"))
+
+
+def test_the_next_command_tells_of_a_commit_that_failed(forge, store):
+    def abandon():
+        said = forge("task", "abandon", forge.task("exit: {artifacts: [a.md]}"))
+        until(lambda: not is_locked(store.lock("upkeep-next")) and not is_locked(store.lock("upkeep")))
+        return said
+
+    (stale := store.journal.folder / ".git" / "index.lock").touch()
+    abandon()
+    stale.unlink()
+    assert "the Journal was not committed" in abandon()
+    assert "not committed" not in abandon()

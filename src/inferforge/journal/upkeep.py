@@ -4,6 +4,7 @@ Both take time that grows with the Journal. So in a large one they go on in a pr
 recorded meanwhile is left to the one process that waits for its turn.
 """
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -13,18 +14,24 @@ from pathlib import Path
 
 from inferforge.errors import ForgeError
 from inferforge.progress import Progress
-from inferforge.records.files import is_locked, locked
+from inferforge.records.files import is_locked, locked, write_whole
 from inferforge.store.store import Store
 
 LARGE = 200_000  # bytes of git's index, at about 1,000 Tasks
+_SAID = "upkeep.txt"  # nobody hears that process, so the next command tells what it said
+
+
+class _Kept(Progress):
+    said = ""
+
+    def step(self, text: str) -> None:
+        self.said += f"{text}\n"
 
 
 def commit(store: Store, message: str, progress: Progress, *, with_pages: bool = True) -> None:
-    try:
+    with suppress(OSError):  # doing it here will say what is wrong
         if (store.journal.folder / ".git" / "index").stat().st_size > LARGE:
-            return _detach(store, message)
-    except OSError:  # doing it here will say what is wrong
-        pass
+            return _detach(store, message, progress)
     return _commit(store, message, progress, with_pages=with_pages)
 
 
@@ -43,17 +50,14 @@ def _commit(store: Store, message: str, progress: Progress, *, with_pages: bool)
         progress.step(f"warning: the Journal was not committed: {error}")
 
 
-def _detach(store: Store, message: str) -> None:
+def _detach(store: Store, message: str, progress: Progress) -> None:
     from inferforge.launch.session import is_supervised
 
+    with suppress(FileNotFoundError):
+        for line in (store.scratch / _SAID).read_text().splitlines():
+            progress.step(f"The Journal's last upkeep said: {line}")
     with suppress(BlockingIOError), locked(store.lock("upkeep-next"), wait=False) as place:
-        argv = [
-            sys.executable,
-            "-P",
-            "-m",
-            __name__,
-            *map(str, (store.journal.folder, store.search_index.parent, message, place)),
-        ]
+        argv = [sys.executable, "-P", "-m", __name__, *map(str, (store.journal.folder, store.scratch, message, place))]
         null = subprocess.DEVNULL
         process = subprocess.Popen(argv, stdin=null, stdout=null, stderr=null, pass_fds=[place], start_new_session=True)
         # A supervisor ends all that its run leaves behind, so such a run does not end before this does.
@@ -64,8 +68,9 @@ def _main(journal: str, scratch: str, message: str, place: str) -> None:
     os.nice(19)
     store = Store(Path(journal), Path(scratch))
     with locked(store.lock("upkeep")):
-        os.close(int(place))
-        _commit(store, message, Progress(), with_pages=True)
+        fcntl.flock(int(place), fcntl.LOCK_UN)  # closing it would not do while our parent has it open
+        _commit(store, message, kept := _Kept(), with_pages=True)
+        write_whole(store.scratch / _SAID, kept.said.encode(errors="replace"), durably=False)
 
 
 if __name__ == "__main__":
