@@ -46,6 +46,16 @@ def test_a_key_anywhere_in_the_history_stops_a_push(coding, tmp_path):
     assert "has a key in speed" in coding("repo", "push", task_id, code=1) and branches(tmp_path) == ["main"]
 
 
+@pytest.mark.parametrize(
+    ("line", "message", "place"), [("++ {}", "Try", "speed"), ("42", "Try\n\n+++ b/x\n{}", "its message")]
+)
+def test_a_key_beside_what_looks_like_a_patch_stops_a_push(coding, line, message, place):
+    repo = coding.root / coding("task", "path", task_id := coding.code_task()).strip() / "engine"
+    (repo / "speed").write_text(line.format(key := "hf_" + "aB" * 17))
+    git(repo, "commit", "--all", "--message", message.format(key))
+    assert f"has a key in {place}" in coding("repo", "push", task_id, code=1)
+
+
 def test_the_socket_holds_a_gated_command_and_refuses_a_forbidden_one(coding):
     coding.agent(
         f"iforge exec $IFORGE_TASK -- pkill -f nothing-has-this-name 2> $NOTES/said; "

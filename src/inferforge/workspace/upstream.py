@@ -107,20 +107,13 @@ def push(
             sent = f"refs/forge/pushed/{branch}/{each.place.encode().hex()}"
             commit = each.commit
             # A snapshot replaces the last one. To follow it without force, take it as a second parent.
-            last = vault.git("for-each-ref", "--format=%(objectname)", sent)
+            last = vault.ref(sent)
             if last and not vault.is_ancestor(last, commit):
                 same = vault.is_ancestor(commit, last) and vault.tree(commit) == vault.tree(last)
                 commit = last if same else vault.commit(vault.tree(commit), [commit, last], f"Update {branch}")
             try:
-                vault.remote_git(
-                    "push",
-                    "--quiet",
-                    "--no-recurse-submodules",
-                    *options,
-                    "--",
-                    each.url,
-                    f"{commit}:refs/heads/{branch}",
-                )
+                refspec = f"{commit}:refs/heads/{branch}"
+                vault.remote_git("push", "--quiet", "--no-recurse-submodules", *options, "--", each.url, refspec)
             except GitError as error:
                 hint = "Nothing was pushed." if options else "Push again: what went through is not repeated."
                 raise ForgeError(f"cannot push {each.place} to {each.url}: {error.cause}", hint) from None
@@ -147,14 +140,16 @@ def _pushes(vault: Vault, place: str, base: str | None, commit: str, url: str) -
 
 def _scan(vault: Vault, place: str, base: str | None, commit: str) -> None:
     """Every commit that would leave is read, as a key that a later one takes out is published all the same."""
-    options = ("--patch", "--text", "-m", "--unified=0", "--no-ext-diff", "--no-textconv", "--format=%x00%h%n%B")
+    options = ["--patch", "--text", "-m", "--unified=0", "--no-ext-diff", "--no-textconv"]
+    # A message is indented and a new line begins with >, so that neither can pass for a file's header.
+    options += ["--format=%x00%h%n%w(0,1,1)%B", "--output-indicator-new=>"]
     known, at, file = secret_values(os.environ), "", ""
     for line in vault.git("log", *options, commit, *([f"^{base}"] if base else [])).split("\n"):
         if line.startswith("\0"):
             at, file = line[1:], ""
         elif line.startswith("+++ "):
             file = line.removeprefix("+++ b/")
-        elif (not file or line.startswith("+")) and (KEY_BEGINS.search(line) or without_keys(line, known) != line):
+        elif (not file or line.startswith(">")) and (KEY_BEGINS.search(line) or without_keys(line, known) != line):
             hint = "Nothing was pushed. Take it out of that commit, and revoke it if it is real."
             raise ForgeError(f"{place}: commit {at} has a key in {file or 'its message'}.", hint, rule="G1")
 

@@ -11,7 +11,7 @@ import os
 import posixpath
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,12 +55,16 @@ class Vault:
             error.hint = self.hint
             raise
 
+    def locked(self) -> AbstractContextManager[int]:
+        """Be the only one to make it, or to fetch into it."""
+        return locked(self.folder.with_suffix(".lock"))
+
     def remote_git(self, *args: str) -> str:
         """With the user's own settings, which hold their credentials and mirrors."""
         return git(self.folder, *args, env={"GIT_DIR": str(self.folder)})
 
     def create(self, checkout: Path) -> None:
-        with locked(self.folder.with_suffix(".lock")):
+        with self.locked():
             if not self.folder.exists():
                 write_whole(self.folder.parent / ".gitignore", b"*\n")
                 draft = self.folder.with_suffix(".new")
@@ -70,6 +74,15 @@ class Vault:
                 write_whole(draft / "info" / "exclude", LITTER.encode())
                 draft.rename(self.folder)
 
+    def create_empty(self) -> None:
+        """For commits that come from no checkout. A vault that is there stays as it is."""
+        from tempfile import TemporaryDirectory
+
+        if not self.folder.exists():
+            with TemporaryDirectory() as empty:
+                git(Path(empty), "init", "--quiet", "--template=", env=PLAIN_GIT)
+                self.create(Path(empty))
+
     def inflate(self, commit: str) -> None:
         """Cache the objects of one commit uncompressed. Inflating them is over half the work of a checkout."""
         if self.inflated:
@@ -78,7 +91,8 @@ class Vault:
             options = ("--quiet", "--compression=0", "--window=0", "--no-reuse-object")
             name = self.git("pack-objects", *options, str(packs / "pack"), stdin=f"{listed}\n")
             for old in packs.glob("pack-*"):
-                old.unlink(missing_ok=True) if name not in old.name else None
+                if name not in old.name:
+                    old.unlink(missing_ok=True)
 
     def reading(self) -> dict[str, str]:
         """The variables with which git looks in that cache first."""
@@ -89,17 +103,21 @@ class Vault:
 
     def has(self, commit: str) -> bool:
         """Whether the commit is pinned, and so whole, with everything nested in it."""
-        return (self.shared / commit).is_file() or bool(self.git("for-each-ref", f"refs/forge/pins/{commit}"))
+        return (self.shared / commit).is_file() or bool(self.ref(f"refs/forge/pins/{commit}"))
 
     def pin(self, commit: str) -> None:
         self.set_ref(f"refs/forge/pins/{commit}", commit)
+
+    def ref(self, name: str) -> str:
+        """Its commit, or nothing if there is no such ref."""
+        return self.git("for-each-ref", "--format=%(objectname)", name)
 
     def set_ref(self, name: str, commit: str) -> None:
         self.git("-c", "core.filesRefLockTimeout=10000", "update-ref", name, commit)
 
     def fetch(self, source: str | Path, *refspecs: str, prune: bool = False) -> None:
         options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--no-write-fetch-head")
-        with locked(self.folder.with_suffix(".lock")):
+        with self.locked():
             self.remote_git("fetch", *options, "--prune" if prune else "--no-prune", "--", str(source), *refspecs)
 
     def secure(self, commit: str, checkouts: list[Path], url: str | None) -> None:
