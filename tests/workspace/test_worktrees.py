@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -234,3 +235,14 @@ def test_whatever_is_done_to_a_worktree_its_snapshot_checks_out_as_the_same_file
     worktree.park(base)
     worktree.ensure(base, lambda _: None)
     assert listing(worktree.folder) == expected
+
+
+def test_a_folder_that_a_build_closed_is_removed_and_no_link_is_followed(tmp_path):
+    write(tmp_path, {"built/closed/inner/file": "", "other/file": ""})
+    (tmp_path / "built/link").symlink_to(tmp_path / "other")
+    for name, mode in {"built/closed/inner": 0, "built/closed": 0, "other": 0o750}.items():
+        (tmp_path / name).chmod(mode)
+    as_a_user = [] if os.getuid() else ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    code = "import pathlib; from inferforge.workspace.checkout import remove; remove(pathlib.Path('built'))"
+    subprocess.run([*as_a_user, sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [("other", 0o750)]

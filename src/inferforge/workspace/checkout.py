@@ -53,10 +53,13 @@ def check_out_one(vault: Vault, commit: str, folder: Path, branch: str) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or folder, even one that a build left read-only. Links are not followed."""
+    """Delete a file or folder, even one that a build left closed. Links are not followed."""
     if path.is_symlink() or path.is_file():
         path.unlink()
     elif path.exists():
-        for folder, _, _ in os.walk(path):
-            Path(folder).chmod(0o700)
+        path.chmod(0o700)
+        for folder, names, _ in os.walk(path):  # each is opened before the walk enters it
+            for inner in (Path(folder, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
         shutil.rmtree(path)

@@ -52,7 +52,7 @@ def publish(workspace: Workspace, task: Task) -> None:
     repos, ref = workspace.repos, f"refs/heads/{branch(task.id)}"
     for name, commit in task.commits.items():
         vault = repos.vault(name)
-        if commit != task.baseline_commits[name] or vault.git("for-each-ref", ref):
+        if commit != task.baseline_commits[name] or vault.ref(ref):
             vault.set_ref(ref, commit)
             with suppress(ForgeError):  # it is a courtesy: the checkout may be gone, or be on that very branch
                 if not (task.contract.replays or task.contract.decides) and repos.is_fetched(repo := repos.get(name)):

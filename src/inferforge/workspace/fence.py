@@ -226,8 +226,7 @@ def _xdg() -> list[str]:
 
 
 def _hub_home() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("HF_HOME") or cache / "huggingface")
+    return Path(os.environ.get("HF_HOME") or cache_folder().with_name("huggingface"))
 
 
 def _hub_cache() -> str:

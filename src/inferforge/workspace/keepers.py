@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
-from tempfile import TemporaryDirectory
 
 from inferforge.errors import ForgeError, Offline
 from inferforge.git import GitError, git
-from inferforge.records.files import locked, write_whole
+from inferforge.records.files import write_whole
 from inferforge.store.repository import Repository
-from inferforge.workspace.vault import PLAIN_GIT, Vault
+from inferforge.workspace.vault import Vault
 
 _HERE = "refs/forge/team"
 PARENTS = 500  # of one keeper
@@ -47,7 +46,8 @@ def _note(vault: Vault) -> None:
             (vault.shared / commit).unlink(missing_ok=True)
     for commit in _held(vault, *new, *(f"^{each}" for each in before)) if new else ():
         (vault.shared / commit).touch()
-    write_whole(note, " ".join(now).encode()) if gone or new else None
+    if gone or new:
+        write_whole(note, " ".join(now).encode())
 
 
 def _unsent(vault: Vault) -> list[str]:
@@ -57,11 +57,8 @@ def _unsent(vault: Vault) -> list[str]:
 
 def fetch(vault: Vault, name: str, url: str) -> None:
     """Have all that the team has pinned. The vault is made if it is not there."""
-    if not vault.folder.exists():
-        with TemporaryDirectory() as empty:
-            git(Path(empty), "init", "--quiet", "--template=", env=PLAIN_GIT)
-            vault.create(Path(empty))
-    with locked(vault.folder.with_suffix(".lock")):
+    vault.create_empty()
+    with vault.locked():
         _talk(vault, "fetch", url, f"+refs/forge/code/{name}/*:{_HERE}/*")
         _note(vault)
 
@@ -85,7 +82,7 @@ def _at(seconds: str) -> dict[str, str]:
 def send(vault: Vault, name: str, url: str, clone: str, upstream: Callable[[], str]) -> str:
     """Push what was pinned here. Returns this clone's keeper, if it has one."""
     for is_last in (False, True):
-        keeper = vault.git("for-each-ref", "--format=%(objectname)", ref := f"{_HERE}/{clone}")
+        keeper = vault.ref(ref := f"{_HERE}/{clone}")
         if not (new := _unsent(vault)):
             break
         _deepen(vault, name, new, upstream)
@@ -97,7 +94,7 @@ def send(vault: Vault, name: str, url: str, clone: str, upstream: Callable[[], s
                 raise
             fetch(vault, name, url)  # an earlier push may have landed, with only its answer lost
         else:
-            with locked(vault.folder.with_suffix(".lock")):
+            with vault.locked():
                 vault.set_ref(ref, keeper)
                 _note(vault)
                 with suppress(GitError):  # git reads every ref for a push, and a loose one slowly
@@ -117,8 +114,9 @@ def _deepen(vault: Vault, name: str, commits: list[str], upstream: Callable[[], 
 
     with suppress(ForgeError):  # the repo may be one no longer
         for url in dict.fromkeys(_sources(vault, commits, upstream())) if cut() else ():
-            with suppress(ForgeError), locked(vault.folder.with_suffix(".lock")):
-                vault.remote_git("fetch", "--quiet", "--no-tags", "--unshallow", "--", url, "HEAD") if cut() else None
+            with suppress(ForgeError), vault.locked():
+                if cut():
+                    vault.remote_git("fetch", "--quiet", "--no-tags", "--unshallow", "--", url, "HEAD")
     if ends := cut():
         what = f"the repo {name} lacks the history before {min(ends)[:12]}, and no remote takes commits without theirs."
         raise ForgeError(what, f"Fetch it: git -C {quote(str(vault.folder))} fetch --unshallow URL", rule="W4")

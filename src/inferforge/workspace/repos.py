@@ -88,7 +88,8 @@ class Repos:
             with suppress(FileNotFoundError):  # it is moved first, so that news which comes meanwhile leaves another
                 told.replace(fetching)
             try:
-                keepers.fetch(vault, name, team.code) if is_sure or fetching.exists() else None
+                if is_sure or fetching.exists():
+                    keepers.fetch(vault, name, team.code)
             except Offline as error:
                 self._next_try[name] = time.monotonic() + RETRY
                 vault.hint = f"A colleague's commits may be missing here: {error}"
@@ -165,11 +166,8 @@ class Repos:
     def _adopt(self, repo: Repo) -> Repo:
         url = f"./{repo.path}"
         with suppress(GitError):
-            url = (
-                redact(self.git(repo, "config", "remote.origin.url"))
-                .replace(":[redacted]", "")
-                .replace("[redacted]@", "")
-            )
+            url = redact(self.git(repo, "config", "remote.origin.url"))
+            url = url.replace(":[redacted]", "").replace("[redacted]@", "")
         return self.register(self._secure(repo._replace(url=url), self.root / repo.path))
 
     def _secure(self, repo: Repo, checkout: Path) -> Repo:
@@ -181,7 +179,8 @@ class Repos:
             vault.secure(commit := tip(checkout, repo), [checkout, self.root / repo.url], repo.url)
             vault.inflate(commit)
         except BaseException:
-            shutil.rmtree(vault.folder, ignore_errors=True) if is_new else None
+            if is_new:
+                shutil.rmtree(vault.folder, ignore_errors=True)
             raise
         return repo
 
@@ -195,15 +194,8 @@ class Repos:
             git(self.root, "update-index", "--add", ".gitmodules")
             if self.is_fetched(repo):
                 git(self.root, "config", f"submodule.{repo.name}.url", repo.url)
-                git(
-                    self.root,
-                    "update-index",
-                    "--add",
-                    "--cacheinfo",
-                    GITLINK,
-                    self.git(repo, "rev-parse", "HEAD"),
-                    repo.path,
-                )
+                head = self.git(repo, "rev-parse", "HEAD")
+                git(self.root, "update-index", "--add", "--cacheinfo", GITLINK, head, repo.path)
         return repo
 
     def pin_base(self, repo: Repo, wanted: str | None) -> str:

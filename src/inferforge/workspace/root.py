@@ -2,16 +2,17 @@
 
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from inferforge.errors import BadInput
 from inferforge.records.files import write_whole
 from inferforge.store.store import Store
-from inferforge.workspace.repos import Repo, Repos
 
 if TYPE_CHECKING:
     from inferforge.config.forge import Settings
+    from inferforge.workspace.repos import Repos
 
 CONFIG = "forge.yaml"
 _FIRST_CONFIG = b"# This file marks an Infer-forge workspace. Paths in Points and Tasks start from its folder.\n"
@@ -42,12 +43,17 @@ class Workspace:
         self.root = root
         self.scratch = root / ".forge"
         self.store = Store(root / "journal", self.scratch)
-        self.repos = Repos(root, root / "journal" / "code", self.scratch, self.store.sharing)
         self.builds = self.scratch / "builds"
         self.stays = self.scratch / "stays"  # what is taken of Nodes
         self.staging = self.scratch / "arms"
         self.schemas = self.scratch / "schemas"
         self._settings: tuple[int, Settings] | None = None
+
+    @cached_property
+    def repos(self) -> "Repos":
+        from inferforge.workspace.repos import Repos
+
+        return Repos(self.root, self.root / "journal" / "code", self.scratch, self.store.sharing)
 
     def settings(self) -> "Settings":
         """`forge.yaml`, read again only when it has changed."""
@@ -87,6 +93,10 @@ class Workspace:
     def driver_lock(self, task_id: str) -> Path:
         return self.scratch / "drivers" / task_id
 
+    def queue_lock(self, task_id: str) -> Path:
+        """Held while the Task waits for another measurement on this machine."""
+        return self.driver_lock(f"{task_id}.queued")
+
 
 def locate(start: Path) -> Workspace | None:
     start = start.resolve()
@@ -115,6 +125,7 @@ def header(kind: str, path: Path) -> str:
 def create(root: Path, stack: str | None = None) -> Workspace:
     """Make `root` a workspace, keeping whatever is already there."""
     from inferforge.config.schemas import modeline, write_schemas
+    from inferforge.workspace.repos import Repo
 
     workspace = Workspace(root.resolve())
     journal = workspace.store.journal

@@ -96,8 +96,10 @@ class Staged(msgspec.Struct, frozen=True):
         (self.folder / ".staged").unlink()
         for path, entry in entries.items():
             for parent in (top / parent for parent in reversed(Path(path).parents[:-1])):
-                remove(parent) if parent.is_symlink() or parent.is_file() else None
-            remove(top / path) if not entry or entry.mode != GITLINK else None
+                if parent.is_symlink() or parent.is_file():
+                    remove(parent)
+            if not entry or entry.mode != GITLINK:
+                remove(top / path)
         wanted = "".join(f"{e.mode} {e.id}\t{path}\0" for path, e in entries.items() if e and e.mode != GITLINK)
         env = {"GIT_WORK_TREE": str(top), "GIT_INDEX_FILE": str(self.folder / f".{name}.index")}
         vault.git("update-index", "--add", "-z", "--index-info", env=env, stdin=wanted, cwd=top)

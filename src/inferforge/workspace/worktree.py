@@ -28,7 +28,7 @@ KEPT_BYTES = 1 << 20  # an ignored text file up to this size may be somebody's w
 
 class Worktree:
     def __init__(self, vault: Vault, scratch: Path, task_id: str, repo: str) -> None:
-        self._vault, self._task_id, self._repo = vault, task_id, repo
+        self._vault, self._task_id = vault, task_id
         self.folder = scratch / "work" / task_id / repo
         # As deep as the worktree, so that its relative link to the vault holds in both places.
         self._draft, self._parked = (scratch / place / task_id / repo for place in ("drafts", "parked"))
