@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.forge import until
 from support.installed import from_conda_forge
 
-from inferforge.engines.telemetry import parse
 from inferforge.errors import BadInput
+from inferforge.nodes.printed import parse
 from inferforge.ops import monitoring
 from inferforge.production import series
 from inferforge.production.gauges import Source, between, scrape

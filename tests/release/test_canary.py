@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import generate_latest
 from support.service import Meters
 
-from inferforge.engines import telemetry
+from inferforge.nodes.printed import parse
 from inferforge.points.watch import METRICS
 from inferforge.production import canary, series
 from inferforge.production.scraping import Page
@@ -24,7 +24,7 @@ def is_caught(limit, draw, seed):
     for share in (None, 0, 0.05):
         for _ in range(0 if share is None else REQUESTS):
             meters.note(*(draw if dice.random() < share else usual)(dice))
-        scrapes.append({"all": Page(len(scrapes), telemetry.parse(generate_latest(meters.registry), series.NAMES))})
+        scrapes.append({"all": Page(len(scrapes), parse(generate_latest(meters.registry), series.NAMES))})
     watch = Watch(limits=(limit,), requests=200, warm_up=0, hold=1, patience=1, max_gap=1)
     before, nothing = canary.as_before(watch, scrapes[:2]), [{}, {}]
     (whole,) = canary.read(watch, before, 100, scrapes[1:], nothing, 1)
@@ -52,7 +52,7 @@ def test_a_few_failures_are_watched_for_longer_and_never_pass(failures, seconds,
     for statuses in ([200], [500] * failures + [200] * 200):
         for status in statuses:
             meters.note(status, 0.1)
-        scrapes.append({"own": Page(len(scrapes), telemetry.parse(generate_latest(meters.registry), series.NAMES))})
+        scrapes.append({"own": Page(len(scrapes), parse(generate_latest(meters.registry), series.NAMES))})
     watch = Watch(limits=("error_rate <= 1%",), requests=200, warm_up=0, hold=1, patience=1, max_gap=1)
     readings = list(canary.read(watch, Before(dict.fromkeys(METRICS)), 100, scrapes, scrapes, seconds))
     assert bool(canary.breach(watch, readings)) == goes_back and canary.doubt(watch, readings)

@@ -1,4 +1,6 @@
+import shlex
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,26 @@ def test_braces_of_the_shell_stay_and_a_placeholder_in_quotes_takes_only_a_plain
     assert fill(line, {"percent": "5"}) == line.replace('"{percent}"', '"5"')
     with pytest.raises(BadInput, match="within quotes"):
         fill('./roll "{image}"', {"image": "$(id)"})
+
+
+def is_closed(text):
+    with suppress(ValueError):
+        return shlex.split(text) is not None
+    return False
+
+
+@given(st.text("'\"\\ a\n", max_size=5), st.sampled_from(["", "'", '"']))
+def test_quotes_are_read_as_the_shell_reads_them(before, after):
+    command = f"{before}{{image}}{after}"
+    if is_closed(command) and is_closed(before):
+        assert fill(command, {"image": "a b"}) == f"{before}'a b'{after}"
+    else:
+        with pytest.raises(BadInput, match="within quotes" if is_closed(command) else "never closed"):
+            fill(command, {"image": "a b"})
+
+
+def test_very_many_placeholders_within_quotes_are_filled():
+    assert fill(f"'{'{percent} ' * 50_000}'", {"percent": "5"}) == f"'{'5 ' * 50_000}'"
 
 
 def test_bad_settings_are_refused_at_their_line_and_nothing_is_made(desk):

@@ -10,6 +10,7 @@ from pathlib import Path
 from inferforge.errors import BadInput, suggest
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w[\w.-]*)\}")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?P<stray>['"\\])""", re.DOTALL)
 
 
 def placeholders(command: str) -> set[str]:
@@ -18,12 +19,14 @@ def placeholders(command: str) -> set[str]:
 
 def fill(command: str, values: Mapping[str, str | None]) -> str:
     """Other braces within quotes are left, as awk's or jq's. A value of None is one that is not known."""
-    unquoted = 0  # the last place that is known to be outside quotes
+    quoted: set[int] = set()
+    for span in _QUOTED.finditer(command):
+        if span["stray"]:
+            raise BadInput("the command has a quote that is never closed.", "Close it.")
+        quoted.update(range(*span.span()))
 
     def value(found: re.Match[str]) -> str:
-        nonlocal unquoted
-        is_quoted = not _is_whole(command[unquoted : found.start()])
-        unquoted = unquoted if is_quoted else found.start()
+        is_quoted = found.start() in quoted
         if found[1] not in values:
             if is_quoted:
                 return found[0]
@@ -34,8 +37,6 @@ def fill(command: str, values: Mapping[str, str | None]) -> str:
             raise BadInput(f"{found[0]} is within quotes.", "Leave them out: its value is quoted for you.")
         return shlex.quote(text)
 
-    if not _is_whole(command):
-        raise BadInput("the command has a quote that is never closed.", "Close it.")
     return _PLACEHOLDER.sub(value, command)
 
 
@@ -48,11 +49,3 @@ def files_in(command: str, root: Path) -> Iterator[tuple[str, Path]]:
         is_named = number < 2 or path.is_relative_to(root)
         if is_named and ">" not in before and not word.startswith(".forge/") and os.path.isfile(path):  # noqa: PTH113
             yield word, path
-
-
-def _is_whole(text: str) -> bool:
-    try:
-        shlex.split(text)
-    except ValueError:
-        return False
-    return True

@@ -13,14 +13,14 @@ from itertools import pairwise
 import msgspec
 
 from inferforge.config.forge import Service
-from inferforge.engines.telemetry import Sample
+from inferforge.nodes.printed import Sample
 from inferforge.points.metrics import STATISTICS
 from inferforge.points.watch import METRICS
 from inferforge.production import series
 from inferforge.production.scraping import Page, Scrape, Source, scrape
 from inferforge.production.series import Histogram, Tally
 
-__all__ = ["METRICS", "Figures", "Scrape", "Source", "between", "by_server", "scrape", "source"]
+__all__ = ["Figures", "Scrape", "Source", "between", "by_server", "scrape", "source"]
 
 
 class Figures(msgspec.Struct, frozen=True):

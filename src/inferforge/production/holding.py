@@ -79,10 +79,10 @@ def survey(course: Course, progress: Progress) -> Before:
             if not watch.canary:
                 hint = "Name the engines' own metrics too, in replicas or canary_metrics; or watch another figure."
                 raise ForgeError(f"{course.service} does not report {gate.metric}.", hint)
-        elif (gate.relative or not watch.canary) and (
-            now := judge([gate.expr], figures, figures)[0]
-        ).state == "unknown":
-            raise ForgeError(f"{gate.expr} cannot be judged, so even a good canary would go back: {now.why}.")
+        elif gate.relative or not watch.canary:
+            [now] = judge([gate.expr], figures, figures)
+            if now.state == "unknown":
+                raise ForgeError(f"{gate.expr} cannot be judged, so even a good canary would go back: {now.why}.")
     return canary.as_before(watch, whole)
 
 
@@ -90,11 +90,8 @@ def hold(course: Course, before: Before, percent: float, progress: Progress) -> 
     """Watch a step until it has passed, or must go back."""
     watch = course.watch
     assert watch
-    readings, seconds, sources = (
-        tuple[Reading, ...](),
-        0.0,
-        [_whole(watch), Source(watch.canary, key_env=watch.key_env)],
-    )
+    readings, seconds = tuple[Reading, ...](), 0.0
+    sources = [_whole(watch), Source(watch.canary, key_env=watch.key_env)]
 
     def tick() -> None:
         least = min((each.requests for each in readings), default=0)

@@ -10,10 +10,9 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from inferforge.engines import telemetry
-from inferforge.engines.telemetry import Sample
 from inferforge.errors import BadInput
 from inferforge.load.endpoint import Endpoint, Unreachable, call
+from inferforge.nodes.printed import Sample, parse
 from inferforge.points.units import NUMBER
 from inferforge.production import series
 
@@ -61,11 +60,15 @@ def _server(endpoint: Endpoint) -> Page:
     try:
         status, body = call(endpoint, "" if endpoint.address.root.endswith("/metrics") else "/metrics", timeout=TIMEOUT)
     except Unreachable as error:
-        return Page(time.monotonic(), [], "no answer: " + error.message.partition(": ")[2].rstrip("."))
+        return Page(time.monotonic(), [], _silence(error))
     if status != 200:
         hint = "; SGLang needs --enable-metrics, and llama-server --metrics" if status in (404, 501) else ""
         return Page(time.monotonic(), [], f"its metrics answer HTTP {status}{hint}")
-    return _page(time.monotonic(), telemetry.parse(body, series.NAMES))
+    return _page(time.monotonic(), parse(body, series.NAMES))
+
+
+def _silence(error: Unreachable) -> str:
+    return "no answer: " + error.message.partition(": ")[2].rstrip(".")
 
 
 def _page(at: float, samples: list[Sample] | None) -> Page:
@@ -105,7 +108,7 @@ def _query(endpoint: Endpoint, query: str, at: float) -> list[_Series]:
     try:
         status, body = call(endpoint, f"/api/v1/query?{asked}", timeout=TIMEOUT)
     except Unreachable as error:
-        raise Unreachable("no answer: " + error.message.partition(": ")[2].rstrip(".")) from None
+        raise Unreachable(_silence(error)) from None
     try:
         answer = msgspec.json.decode(body, type=_Answer, strict=False)
     except (ValueError, RecursionError, msgspec.DecodeError):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from inferforge.engines import telemetry
-from inferforge.engines.telemetry import Sample
+from inferforge.nodes.printed import Sample
 
 HISTOGRAMS = {
     "ttft": "(?:sglang|vllm):time_to_first_token_seconds|smg_router_ttft_seconds",

@@ -7,9 +7,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from inferforge.lines import flat
+from inferforge.lines import flat, printable
 from inferforge.store.book import Book
-from inferforge.store.store import Store, new_id, scrub
+from inferforge.store.scrub import scrub
+from inferforge.store.store import Store, new_id
 from inferforge.tasks.events import Event
 
 MAX_TEXT = 1000
@@ -42,8 +43,8 @@ def book(store: Store, service: str) -> Book[Signal]:
 
 def tidy(text: str, limit: int = MAX_TEXT) -> str:
     """One printable line without secrets. They go before the cut, which could leave half of one."""
-    words = "".join(c if c.isprintable() else " " for c in text[: limit + 4000]).split()
-    return flat(scrub(" ".join(words)), limit)
+    room = limit + 4000
+    return flat(scrub(printable(text[:room], room)), limit)
 
 
 def quoted(text: str) -> str:
