@@ -160,3 +160,9 @@ def test_a_file_with_any_field_changed_is_read_or_refused(data):
     with suppress(BadInput):
         values = [value for each in read(document) for cell in each.cells.values() for value in cell.values()]
         assert values and all(0 <= value < float("inf") for value in values)
+
+
+@pytest.mark.parametrize("gap", [";", "\t"])
+def test_an_aiperf_table_that_a_spreadsheet_saved_again_is_named(gap):
+    with pytest.raises(BadInput, match=":1: this is AIPerf's table, saved again"):
+        read(AIPERF_CSV.replace(",", gap).replace(".", ","))

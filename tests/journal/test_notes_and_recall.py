@@ -187,8 +187,10 @@ def test_nothing_of_a_task_with_other_data_is_recalled(past):
         past.note(evidence=f"[task {secret}]", task_id=outsider)
 
 
-def test_a_damaged_journal_fails_neither_a_new_task_nor_a_brief(past, capsys):
-    past.forge.write("journal/notes/a.jsonl", "not a record\n")
+@pytest.mark.parametrize(("book", "warnings"), [("notes", 0), ("retractions", 1)])
+def test_a_damaged_journal_fails_neither_a_new_task_nor_a_brief(past, capsys, book, warnings):
+    past.forge.write(f"journal/{book}/a.jsonl", "not a record\n")
     past.forge.prepare("task", "new", past.forge.write("t.yaml", "{title: T, type: research, goal: Go.}"))
     out = capsys.readouterr().out
-    assert out.count("could not be read") == brief(past.workspace, past.store.load(out[:8])).count("could not be") == 1
+    told = brief(past.workspace, past.store.load(out[:8]))
+    assert out.count("could not be read") == told.count("could not be read") == warnings

@@ -193,8 +193,7 @@ def _notes(sides: Sequence[Side], values: dict[str, list[str]], differs: Collect
         yield f"They were measured by different tools ({', '.join(tools)}), which alone can make a difference."
     if not differs:
         yield "No known dimension differs."
-    if len({(each.name, key[1]) for side in sides for key, each in side.series.items()}) > len(
-        {each.name for side in sides for each in side.series.values()}
-    ):
+    checks = {(each.name, check) for side in sides for (_, check), each in side.series.items()}
+    if len(checks) > len({name for name, _ in checks}):
         yield "Rows of one name are checks that differ in their settings, data or Point."
     yield "These ratios have no interval, and may be noise. Only a Verification proves a gain."

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from inferforge.journal.books import Cells, Imported, Noted
+from inferforge.lines import flat
 from inferforge.points.dimensions import dimensions
 from inferforge.points.metrics import KERNEL, SERVING
 from inferforge.records.log import Record
@@ -115,11 +116,10 @@ def of_task(task: Task) -> Entry:
 def of_note(record: Record[Noted], data: Iterable[str] = (), *, flagged: bool = False) -> Entry:
     """`data` are the grants of its Task."""
     note = record.event
-    title = " ".join(note.text.strip().partition("\n")[0].split())
     return Entry(
         id=note.id,
         kind="note",
-        title=title if len(title) <= _TITLE else title[: _TITLE - 1] + "…",
+        title=flat(note.text.strip().partition("\n")[0], _TITLE),
         state="noted",
         type="note",
         created=record.at,
@@ -171,9 +171,8 @@ def cells_of(verdict: Verdict, arm: Literal["baseline", "candidate"]) -> Cells:
         term = re.split(r"[\[<>)]", found.expr)[0].rpartition("(")[2].strip()
         check, metric = term.split(".", 1) if "." in term and term not in SERVING else ("", term)
         value, cell = getattr(found, arm), found.cell or ""
-        if (
-            value is not None and isfinite(value) and (cell or metric not in SERVING | KERNEL)
-        ):  # or it is a mean over the grid
+        is_grid_mean = not cell and metric in SERVING | KERNEL
+        if value is not None and isfinite(value) and not is_grid_mean:
             owner = owners.setdefault((cell, metric), check)
             cells.setdefault(cell, {}).setdefault(metric if not owner or check in (owner, "") else term, value)
     return cells

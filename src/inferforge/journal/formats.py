@@ -48,6 +48,9 @@ def read(data: bytes, name: str) -> tuple[list[Run], Any]:
         documents = _few(_documents(text, name), name)
     elif re.match(r'\s*"?Metric"?,"?(avg|Value)\b', text):
         documents = [(name, _aiperf_csv(text, name))]
+    elif re.match(r'\s*"?Metric"?[;\t]"?(avg|Value)\b', text):
+        message = f"{name}:1: this is AIPerf's table, saved again without commas, which may have changed its figures."
+        raise BadInput(message, "Give the file as AIPerf wrote it, or its JSON.")
     else:
         runs = _few(map(_tidy, read_table(data, name)), name)
         return runs, [run.axes | run.metrics for run in runs]
@@ -227,7 +230,8 @@ def _aiperf_csv(text: str, name: str) -> Data:
 def _guidellm(report: Data) -> Iterator[Run]:
     asked: Data = next(iter(report.get("config", {}).get("spec", {}).get("data", ())), {})
     for run in report["benchmarks"]:
-        of = {key: each["successful"] for key, each in run["metrics"].items() if "successful" in _keys(each)}
+        tables = {key: each for key, each in run["metrics"].items() if isinstance(each, dict)}
+        of = {key: each["successful"] for key, each in tables.items() if "successful" in each}
         done, failed = of["request_totals"], run["metrics"]["request_totals"]["errored"]
         metrics = {
             "output_throughput": of["output_tokens_per_second"]["mean"],
@@ -255,10 +259,6 @@ def _guidellm(report: Data) -> Iterator[Run]:
             ARRIVALS: strategy["type_"] if strategy["type_"] in ("constant", "trace") else None,
         }
         yield Run("guidellm", axes, metrics, dimensions, report["metadata"].get("guidellm_version"))
-
-
-def _keys(value: object) -> Any:
-    return value if isinstance(value, dict) else ()
 
 
 _READERS: dict[str, Callable[[Data], Iterator[Run]]] = {  # by a key that only that tool writes

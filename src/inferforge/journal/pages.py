@@ -6,7 +6,9 @@ from functools import lru_cache
 
 import msgspec
 
+from inferforge.journal.books import IMPORT, NOTE
 from inferforge.journal.entries import Entry
+from inferforge.lines import printable
 from inferforge.points.dimensions import show_changes, show_value
 from inferforge.points.metrics import KERNEL, SERVING, Metric
 from inferforge.points.units import show_figure
@@ -40,13 +42,12 @@ def text(value: object, limit: int = 300) -> str:
 
 @lru_cache(maxsize=4096)
 def _escaped(words: str, limit: int) -> str:
-    words = " ".join((words if words.isprintable() else "".join(c if c.isprintable() else " " for c in words)).split())
-    escaped = _SPECIAL.sub(r"\\\g<0>", words if len(words) <= limit else words[: limit - 1] + "…")
+    escaped = _SPECIAL.sub(r"\\\g<0>", printable(words, limit))
     return re.sub(r"^(\d+)([.)])(?=\s|$)", r"\1\\\2", escaped)
 
 
 def path_of(record: str) -> str:
-    folder = {"n-": "notes", "i-": "imports"}.get(record[:2], "tasks")
+    folder = {NOTE: "notes", IMPORT: "imports"}.get(record[:2], "tasks")
     return f"{folder}/{record.rpartition('-')[2][:2]}/{record}.md"
 
 
@@ -91,9 +92,8 @@ def _row(card: Card, up: str) -> str:
 
 
 def _prose(words: str) -> str:
-    return "\n\n".join(filter(None, (text(line, 4000) for line in words[:8000].splitlines()))) + " …" * (
-        len(words) > 8000
-    )
+    lines = filter(None, (text(line, 4000) for line in words[:8000].splitlines()))
+    return "\n\n".join(lines) + " …" * (len(words) > 8000)
 
 
 def record_page(entry: Entry, card: Card, related: Iterable[Card], evidence: Mapping[str, str]) -> tuple[str, str]:

@@ -155,7 +155,8 @@ class _Finder:
             if name in self._wanted and (not self._wanted[name] or show_value(value) in self._wanted[name]):
                 return flat(show_changes(attempt.changes), 150)
         paths = list(filter(matcher(self._task.contract.scope.paths), attempt.paths))
-        return "a change to " * bool(paths) + ", ".join(paths[:2]) + f" and {len(paths) - 2} more" * bool(paths[2:])
+        more = f" and {len(paths) - 2} more" if paths[2:] else ""
+        return f"a change to {', '.join(paths[:2])}{more}" if paths else ""
 
     def _has_forerunners(self) -> bool:
         """Until another Task has been worked on, nobody pays for the search index."""

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
-from inferforge.config.datasets import read_rows
+from inferforge.config.datasets import check_size, read_rows
 from inferforge.config.yamlfile import parse_value
 from inferforge.errors import BadInput, suggest
 from inferforge.journal.formats import KNOWN, MAX_RUNS, Run
@@ -28,6 +28,7 @@ _UNITS = {"tok/s": ("tokens/s", "tokens/sec"), "req/s": ("requests/s", "requests
 
 
 def read_table(data: bytes, name: str) -> Iterator[Run]:
+    check_size(data, name)
     axes = tuple(axis.replace("_", gap) for axis in AXES for gap in "_ -")
     header = tuple(filter(None, next(read_rows(data, name, [axes]))[1]))
     if not {*axes} & {*header}:

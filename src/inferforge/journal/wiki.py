@@ -45,7 +45,7 @@ def update(store: Store, *, in_passing: bool = False) -> Update | None:
 
     In passing, it looks only at those that a changed record bears on, and gives None if too many have changed.
     """
-    folder, path = store.journal.folder / "wiki", store.lock("wiki").parent.with_name(f"wiki-{__version__}.json")
+    folder, path = store.journal.folder / "wiki", store.scratch / f"wiki-{__version__}.json"
     with nullcontext() if in_passing else locked(store.lock("whole-wiki")), locked(store.lock("wiki")):
         memo, records = _Memo(), _Records(store)
         if (folder / "README.md").exists():
