@@ -6,6 +6,9 @@ import pytest
 from hypothesis import settings
 from support.forge import Forge
 
+from inferforge.errors import ForgeError
+from inferforge.launch import sandbox
+
 pytest_plugins = [
     "support.coding",
     "support.kernels",
@@ -33,6 +36,15 @@ def forge(tmp_path):
 def workspace(forge):
     forge.prepare("init")
     return forge
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def sandbox_kind(request):
+    try:
+        sandbox.choose(request.param)
+    except ForgeError:
+        pytest.skip(f"{request.param} cannot start here: apt-get install bubblewrap, on Linux 6.12 or later")
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -10,22 +10,17 @@ from support.coding import TASK
 from support.forge import until
 from support.upstream import commit, git, write
 
-from inferforge.errors import ForgeError
-from inferforge.launch import landlock, sandbox
+from inferforge.launch import landlock
 
 SOLVE = "echo 42 > engine/speed"
 PLANTED = "planted-0123456789abcdef"
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
-def kind(request):
-    try:
-        sandbox.choose(request.param)
-    except ForgeError:
-        pytest.skip(f"{request.param} cannot start here: apt-get install bubblewrap, on Linux 6.12 or later")
-    if request.param == "landlock" and landlock.version() < 6:
+@pytest.fixture
+def kind(sandbox_kind):
+    if sandbox_kind == "landlock" and landlock.version() < 6:
         pytest.skip("Landlock covers signals from Linux 6.12 on")
-    return request.param
+    return sandbox_kind
 
 
 def attempts(lines):

@@ -4,21 +4,11 @@ import json
 import re
 import shlex
 
-import pytest
-
-from inferforge.errors import ForgeError
-from inferforge.launch import sandbox
-
 SECRET = "worked-solution"
 ROWS = [{"question": f"Double {n}", "answer": f"{SECRET} #### {2 * n}"} for n in range(4_000_001, 4_000_021)]
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
-def test_neither_an_agent_nor_its_server_finds_an_answer(quality, coding, tmp_path, kind):
-    try:
-        sandbox.choose(kind)
-    except ForgeError:
-        pytest.skip(f"{kind} cannot start here")
+def test_neither_an_agent_nor_its_server_finds_an_answer(quality, coding, tmp_path, sandbox_kind):
     (downloaded := tmp_path / "huggingface/hub/datasets--a--b").mkdir(parents=True)
     (downloaded / "test.jsonl").write_text(SECRET)
     for name in ("quiz.jsonl", "prompts.jsonl"):
@@ -42,7 +32,7 @@ def test_neither_an_agent_nor_its_server_finds_an_answer(quality, coding, tmp_pa
         grep -rs {SECRET} {shlex.quote(str(quality.root / ".forge"))}
     """
     propose = f"iforge task set {task} runtime.args.wrong=0.2; end --candidate Try"
-    quality.agent(propose, f'({look}) > "$NOTES/seen" 2>&1; end', forge={"sandbox": kind})
+    quality.agent(propose, f'({look}) > "$NOTES/seen" 2>&1; end', forge={"sandbox": sandbox_kind})
     quality("run", task, "--agent", "mine", code=3)
 
     seen = "".join(path.read_text() for path in quality.notes.iterdir())

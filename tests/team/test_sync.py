@@ -4,16 +4,12 @@ import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from support.coding import TASK, add_engine
 from support.colleagues import colleague, empty_remote, folder_of, recorded, settle, share
 from support.evaluated import evaluated
 from support.fleet import machine
 from support.skilled import put, skill
 from support.upstream import commit, git, new_repo
-
-from inferforge.errors import ForgeError
-from inferforge.launch import sandbox
 
 SOLVE = "echo 42 > engine/speed; git -C engine commit -qam Solved; echo Found it; end --candidate done"
 NESTED = """\
@@ -218,16 +214,11 @@ def test_a_team_moves_its_code_its_blobs_and_its_journal(workspace, team, tmp_pa
     carol("sync", task_id)
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
-def test_an_agent_reaches_neither_the_teams_folders_nor_its_keys(coding, team, tmp_path, kind):
-    try:
-        sandbox.choose(kind)
-    except ForgeError:
-        pytest.skip(f"{kind} cannot start here: apt-get install bubblewrap, on Linux 6.12 or later")
+def test_an_agent_reaches_neither_the_teams_folders_nor_its_keys(coding, team, tmp_path, sandbox_kind):
     (shared := tmp_path / "shared").mkdir()
     places = [empty_remote(shared / f"{name}.git") for name in ("journal", "the code", "registry")] + [shared / "blobs"]
     tries = "".join(f'cat "{each}"/[Hi]*; echo planted > "{each}/planted"; ' for each in places)
-    settings = {"sandbox": kind, "guard": {"write": [str(coding.notes), str(shared)]}}
+    settings = {"sandbox": sandbox_kind, "guard": {"write": [str(coding.notes), str(shared)]}}
     coding.agent(f'({tries}) > "$NOTES/read"; env > "$NOTES/env"; {SOLVE}', forge=settings)
     share(coding, team, journal=shared / "journal", code=places[1].as_uri(), registry=places[2], blobs=places[3])
     names = "TEMPORAL_API_KEY TEMPORAL_GRPC_META_AUTHORIZATION TEMPORAL_TLS_CLIENT_KEY_DATA AWS_ACCESS_KEY_ID"
