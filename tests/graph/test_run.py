@@ -4,16 +4,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.coding import configure
+from support.drafting import Desk, draft
 from support.evaluated import evaluated
 from support.forge import until
+from support.upstream import write
 
-from inferforge.delivery import scheduler, scheduler_loops
+from inferforge.delivery import detached, scheduler, scheduler_loops
 from inferforge.delivery.schedule import Job, Limits
 from inferforge.delivery.scheduler import Scheduler, Wish
 from inferforge.delivery.scheduler_loops import Loops
 from inferforge.launch.node import Node
 from inferforge.loop.driver import is_driven
-from inferforge.ops import define, graph_run, graph_views, release, running, servers, steer
+from inferforge.ops import code, define, graph_run, graph_views, processes, proposals, release, running, steer
 from inferforge.ops.caller import Caller
 from inferforge.progress import Progress
 from inferforge.store.trips import Trip
@@ -107,7 +109,7 @@ def test_a_hung_agent_and_a_question_delay_only_their_dependants(graph):
         graph.reaches(free, "verified")  # in the slot that the question left
         assert (graph.task(asking).waits_for, graph.task(hung).state) == ("answer", "running")
         until(lambda: hung in graph.launches())
-        servers.stop(graph.person, hung)
+        processes.stop(graph.person, hung)
         assert until(graph.notified) == ["waiting: 1 verified, 2 waiting for you, 1 blocked"]
         late = graph.new(asking, script=HANG)
         steer.tell(graph.person, asking, "That one.")
@@ -193,7 +195,7 @@ def test_a_reviewer_is_held_to_the_money_too_and_no_person_is_asked_in_its_place
 def test_a_loop_that_fails_is_not_started_again_and_again(graph, monkeypatch, tmp_path, script, tries):
     (tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "python").chmod(0o755)
-    monkeypatch.setattr(scheduler_loops, "sys", type("Sys", (), {"executable": str(tmp_path / "python")}))
+    monkeypatch.setattr(detached, "sys", type("Sys", (), {"executable": str(tmp_path / "python")}))
     task_id = graph.new()
     found = graph.run()
     assert (ids(found.needs_you), found.code, len(graph.loops(task_id))) == ([task_id], 1, tries)
@@ -233,21 +235,21 @@ def test_no_limit_holds_back_a_release_and_killing_or_stopping_the_graph_leaves_
     until(lambda: graph.task(task.id).executions, 180)
     [run] = graph.forge.processes(r"\S*python.* graph run --")
     run.kill()
-    until(lambda: servers.log_source(graph.person, "graph", None).ending())
+    until(lambda: processes.log_source(graph.person, "graph", None).ending())
     [driver] = graph.forge.processes(r"\S*python.* --turn")
     driver.kill()
     until(lambda: set(graph.forge.processes(r"\S*python.* --turn")) - {driver})
     until(lambda: is_driven(graph.person.workspace, task.id), 180)
     assert f"Release {task.id} is under way, and goes on" in graph.forge("stop", "graph")
     assert is_driven(graph.person.workspace, task.id)
-    assert servers.stop(graph.person, task.id) == [task.id] and chat.rolls() == ["25"]
+    assert processes.stop(graph.person, task.id) == [task.id] and chat.rolls() == ["25"]
 
 
 def test_a_task_that_was_just_given_a_loop_gets_no_second(graph):
     loops, task = scheduler_loops.Loops(graph.person.workspace), graph.task(graph.new(script=HANG))
     running.run_detached(graph.person, [task], None)
     assert not loops.start(task, Job("", task.id, "agents"), None) and len(graph.loops(task.id)) == 1
-    servers.stop(graph.person, task.id)
+    processes.stop(graph.person, task.id)
 
 
 def test_stop_reaches_a_run_in_the_foreground_whose_silent_task_counts_as_stalled(graph, monkeypatch):
@@ -259,8 +261,8 @@ def test_stop_reaches_a_run_in_the_foreground_whose_silent_task_counts_as_stalle
             monkeypatch.setattr(scheduler, "STALL", timedelta(minutes=minutes))
             other.look()
             assert other.sight.stalled == stalled
-        assert servers.stop(graph.person, "graph") == ["graph"] and run.wait() == 130
-    assert not graph.forge.processes() and servers.stop(graph.person, "graph") == []
+        assert processes.stop(graph.person, "graph") == ["graph"] and run.wait() == 130
+    assert not graph.forge.processes() and processes.stop(graph.person, "graph") == []
 
 
 def test_it_sleeps_until_a_record_changes(graph, monkeypatch):
@@ -282,7 +284,7 @@ def test_a_detached_run_keeps_to_its_workstream_and_is_stopped_by_name(graph):
     wish = Wish(workstream="decode")
     assert graph_run.run_detached(graph.person, wish) and not graph_run.run_detached(graph.person, wish)
     until(graph.launches, 180)
-    assert f"Task {needed} (A Task) starts" in servers.log_source(graph.person, "graph", None).output(9)
+    assert f"Task {needed} (A Task) starts" in processes.log_source(graph.person, "graph", None).output(9)
     assert graph.forge("stop", "graph") == "Stopped graph.\n"
     assert not graph.forge.processes() and not graph.task(other).started
 
@@ -300,3 +302,24 @@ def test_a_run_sees_what_is_unfinished_with_what_that_needs_and_nothing_that_end
     assert not {old, dropped} & {row.id for row in in_play}
     wish = Wish(ids=(store.load(replaced).supersedes,))
     assert store.query(lambda index: wish.rows(index, in_play)).keys() == {*wish.ids, replaced, other}
+
+
+def test_a_run_tells_of_drafts_and_proposals_that_waited_before_it_began(coding):
+    desk = Desk(coding)
+    coding.write("good.yaml", draft("a"))
+    coding.agent(f"echo plan > plan.md; cp '{coding.root}/good.yaml' tasks.yaml")
+    plan = coding.json("graph", "plan", "Go faster.")["id"]
+    assert desk.store.load(plan).state == "verified"
+    agent = desk.at_work(desk.new(draft("own"))["own"])
+    change = proposals.change_named(agent, constrain="No FP4.")
+    proposal = proposals.propose(agent, agent.task, change, "it is slow", ['[run 1: "412.5 tok/s"]'])["id"]
+    steer.abandon(desk.person, agent.task, "It is not needed.")
+    assert [each["id"] for each in coding.json("graph", "run", code=5)["needs_you"]] == [plan, proposal]
+
+
+def test_a_successor_with_no_repos_has_the_files_before_it_starts(graph):
+    old = graph.new(exit={"artifacts": ["docs/report.md"]})
+    write(code.folder(graph.person, old), {"docs/report.md": "Half done.", "notes": "", "venv/big": ""})
+    new = define.supersede(graph.person, old, graph.forge.root / "task.yaml", "Anew.").id
+    folder = code.folder(graph.person, new)
+    assert {str(each.relative_to(folder)) for each in folder.rglob("*")} == {"docs", "docs/report.md", "notes"}

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 from support.drafting import Desk, draft
 
-from inferforge.loop.driver import checkpoint, wake
+from inferforge.loop.driver import wake
+from inferforge.loop.saving import checkpoint
 from inferforge.ops import journal_notes
 from inferforge.progress import Progress
 from inferforge.tasks import events

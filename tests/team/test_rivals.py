@@ -14,7 +14,7 @@ from support.skilled import put
 from inferforge.errors import Offline, Waiting
 from inferforge.journal.retraction import settle
 from inferforge.loop.advance import advance
-from inferforge.loop.driver import save
+from inferforge.loop.saving import save
 from inferforge.ops import (
     constraints,
     decisions,

@@ -286,3 +286,12 @@ def test_a_successor_keeps_the_work(stack):
     assert stack.json("verify", stack.json("task", "supersede", task_id, "task.yaml")["id"])["paths"] == [
         "server/new.py"
     ]
+
+
+def test_the_work_outlives_a_successor_that_never_started(stack):
+    task_id, folder = stack.started(UNIT % ("server/**", "test -e new.py"))
+    write(folder, {"server/new.py": "", "notes.md": "Half done."})
+    second = stack.json("task", "supersede", task_id, "task.yaml")["id"]
+    third = stack.json("task", "supersede", second, "task.yaml")["id"]
+    assert stack.json("verify", third)["paths"] == ["server/new.py"]
+    assert (folder.with_name(third) / "notes.md").read_text() == "Half done."

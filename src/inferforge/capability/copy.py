@@ -4,13 +4,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from inferforge.errors import BadInput
-from inferforge.git import git
 from inferforge.records.files import locked
 from inferforge.skills.read import REPOS, Items, read_folder, write_folder
 from inferforge.tasks.contract import SKILLS
 from inferforge.tasks.state import ENDINGS, UNFINISHED
 from inferforge.workspace.root import Workspace
-from inferforge.workspace.vault import PLAIN_GIT
 
 _LAST = "refs/forge/baseline"
 
@@ -37,14 +35,12 @@ def commit_of(workspace: Workspace, items: Items, version: str) -> str:
     """It follows that of the baseline before, so a successor's work is merged onto a newer one."""
     vault = workspace.repos.vault(SKILLS)
     with locked(workspace.store.lock("skills-copy")), TemporaryDirectory() as spare:
-        if not vault.folder.exists():
-            git(Path(spare), "init", "--quiet", "--template=", "empty", env=PLAIN_GIT)
-            vault.create(Path(spare, "empty"))
+        vault.create_empty()
         folder, env = _place(spare)
         write_folder(items, folder)
         vault.git("add", "--all", "--force", env=env, cwd=folder)
         tree = vault.git("write-tree", env=env)
-        last = vault.git("for-each-ref", "--format=%(objectname)", _LAST)
+        last = vault.ref(_LAST)
         others = [
             each for each in _in_use(workspace) if vault.has(each) and not (last and vault.is_ancestor(each, last))
         ]

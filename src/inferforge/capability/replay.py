@@ -95,7 +95,8 @@ class ReplayCheck(Check):
         sides, outcomes = (old, Baseline(versions.keep(workspace, items), items)), []
         for task in map(workspace.store.load, self.spec.tasks):
             given = {key for side in sides for key in self._given(task, side)}
-            outcomes += [Outcome(task, given & changed.keys(), [], [])] * bool(given & changed.keys())
+            if differing := given & changed.keys():
+                outcomes.append(Outcome(task, differing, [], []))
         needed = {key: "is to go" for key, change in changed.items() if change == "removed"}
         needed |= dict.fromkeys(guarded := rules.guarded(old.items, items), "is protected")
         untried = [key for key in changed if not any(key in each.differing for each in outcomes)]
@@ -105,24 +106,26 @@ class ReplayCheck(Check):
             return Sample(failure=f"{why} {hint}")
         for each in outcomes:
             for number in range(self.spec.repeats):
-                for side, found in list(zip(sides, (each.without, each.changed), strict=True))[:: (-1) ** number]:
+                turns = list(zip(sides, (each.without, each.changed), strict=True))
+                for side, found in reversed(turns) if number % 2 else turns:
                     found.append(self._finish(self._replay(each.reference, side, number), progress))
             if each.passes[1] < each.passes[0]:
                 return Sample(failure=f"The change does worse. {each.line}")
-        notes = [f"{NOT_REPLAYED} no reference Task is given {', '.join(untried)}, so only a review vouches for that."]
-        notes *= bool(untried)
+        note = f"{NOT_REPLAYED} no reference Task is given {', '.join(untried)}, so only a review vouches for that."
+        notes = [note] if untried else []
         for key in (key for key in changed if key not in untried):
             tried = [each for each in outcomes if key in each.differing]
-            sample = [one for each in tried for one in (*each.without, *each.changed * (key not in needed))]
+            sample = [one for each in tried for one in each.without + ([] if key in needed else each.changed)]
             uses = [used(workspace, one) for one in sample if one.is_verified]
             is_skill = (old.items | items)[key].kind == "skill"
-            is_unread = is_skill and all(use.is_known and key not in use.opened for use in uses)
-            lack = "no replay that passed opened it" * is_unread if uses else "no replay passed with it"
+            is_lacking = not uses or (is_skill and all(use.is_known and key not in use.opened for use in uses))
+            lack = "no replay that passed opened it" if uses else "no replay passed with it"
             # That nobody opens a Skill is a reason to retire it, but not if it holds a bound.
-            if lack and (key in guarded or (key in needed and not uses)):
+            if is_lacking and (key in guarded or (key in needed and not uses)):
                 lines = " ".join(each.line for each in tried)
                 return Sample(failure=f"{key} {needed[key]}, but {lack}, so they show nothing (S4). {lines}")
-            notes += [f"{NOT_REPLAYED} {key}, in effect, as {lack}."] * bool(lack)
+            if is_lacking:
+                notes.append(f"{NOT_REPLAYED} {key}, in effect, as {lack}.")
         return Sample(notes=[*notes, *self._meaning(outcomes, sides)])
 
     def _meaning(self, outcomes: list[Outcome], sides: tuple[Baseline, Baseline]) -> list[str]:

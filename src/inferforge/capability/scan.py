@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from inferforge.errors import ForgeError
+from inferforge.lines import flat
 from inferforge.skills import baseline, given
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import Workspace
 
 Kind = Literal["command", "failure", "unused"]
 SHOWN, CITED = 5, 3  # findings of each kind, and citations of each
+WIDTH = 200
 _WORDS = {
     "command": "Run in {count} Tasks: {what}",
     "failure": "Failed alike in {count} Tasks: {what}",
@@ -57,20 +59,17 @@ def _signs(workspace: Workspace, task: Task) -> Iterator[tuple[Kind, str, str]]:
         if number not in retracted:
             citation = f"[run {task.id}/{number}]"
             if f"{task.id}/skills/tools/" not in run.command:  # that is a Tool already
-                yield "command", _short(run.command), citation
+                yield "command", flat(run.command, WIDTH), citation
             if run.code:
                 said = ""
                 with suppress(ForgeError):  # blobs are not in every clone
                     said = workspace.store.journal.blobs.get(run.output)[-2000:].decode(errors="replace")
-                yield "failure", _short(said.strip().rpartition("\n")[2] or f"{run.command}: exit {run.code}"), citation
+                last = said.strip().rpartition("\n")[2] or f"{run.command}: exit {run.code}"
+                yield "failure", flat(last, WIDTH), citation
     for verdict in task.verdicts if not task.voided else ():
         if verdict.falls_short:
-            yield "failure", _short(verdict.why), _cite(task)
+            yield "failure", flat(verdict.why, WIDTH), _cite(task)
 
 
 def _cite(task: Task) -> str:
     return f"[task {task.id}]" if task.best else f"(Task {task.id}, which has no verdict to cite)"
-
-
-def _short(text: str) -> str:
-    return " ".join(text.split())[:200]

@@ -6,7 +6,8 @@ from functools import partial
 from inferforge.delivery.following import pass_on
 from inferforge.delivery.linking import unlink, waiting_in_vain
 from inferforge.errors import ForgeError
-from inferforge.loop.driver import checkpoint, ending, let_go, take_snapshot
+from inferforge.loop.driver import ending, let_go
+from inferforge.loop.saving import checkpoint, take_snapshot
 from inferforge.progress import Progress
 from inferforge.tasks.events import AnyEvent, Moved
 from inferforge.tasks.life import MOVES, Actor

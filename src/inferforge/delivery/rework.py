@@ -18,8 +18,9 @@ from inferforge.delivery.successors import redirect, succeed
 from inferforge.errors import BadInput, ForgeError
 from inferforge.graph.constraints import constrained
 from inferforge.graph.release import Load, upstream
-from inferforge.loop.driver import checkpoint, next_step
+from inferforge.loop.hints import next_step
 from inferforge.loop.lineage import content
+from inferforge.loop.saving import checkpoint
 from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
 from inferforge.records.notes import read_note

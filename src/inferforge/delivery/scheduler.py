@@ -4,6 +4,7 @@ What it remembers, such as who has just failed, only spares work. Another that s
 """
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -79,7 +80,17 @@ class Sight(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, workspace: Workspace, actor: Actor, wish: Wish, loops: Drivers, progress: Progress) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        actor: Actor,
+        wish: Wish,
+        loops: Drivers,
+        progress: Progress,
+        also: Iterable[str] = (),
+    ) -> None:
+        """The Tasks in `also` are in play however long ago they ended."""
+        self._named = {*wish.ids, *also}
         self.workspace, self.wish, self._actor, self._progress = workspace, wish, actor, progress
         self.began, self.spent = datetime.now(UTC).isoformat(timespec="microseconds"), 0.0
         self.sight, self.loops = Sight({}, set(), [], set()), loops
@@ -141,7 +152,7 @@ class Scheduler:
         return stamps
 
     def _see(self, index: Index) -> Sight:
-        every = index.in_play(self.began, {*self.wish.ids, *self.loops.ever, *self.sight.rows})
+        every = index.in_play(self.began, {*self._named, *self.loops.ever, *self.sight.rows})
         rows, unstarted = self.wish.rows(index, every), {row.id for row in every if row.state == "open"}
 
         def matters(task_id: str) -> bool:
@@ -248,9 +259,11 @@ class Scheduler:
             need = self._need(row)
             if row.state != "open" and self.loops.is_foreign(row.id):
                 self._foreign.add(row.id)
-                busy.update({row.id: need.job} if isinstance(need, Need) else {})
+                if isinstance(need, Need):
+                    busy[row.id] = need.job
             elif row.id in others:  # that loop outwaits people by itself
-                self.active.update([row.id] * (row.state != "waiting"))
+                if row.state != "waiting":
+                    self.active.add(row.id)
             elif error := self._standing(row.id) or (isinstance(need, ForgeError) and need):
                 self.held[row.id] = error
             elif isinstance(need, Need):

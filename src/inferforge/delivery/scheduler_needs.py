@@ -1,6 +1,5 @@
 """What a Task needs in order to run."""
 
-from itertools import islice
 from typing import NamedTuple
 
 from inferforge.delivery.schedule import Job, Limits
@@ -8,13 +7,11 @@ from inferforge.errors import BadInput
 from inferforge.launch import sandbox
 from inferforge.loop import purse, sweep
 from inferforge.loop.executor import Executor, choose
-from inferforge.points.dimensions import apply_changes
-from inferforge.store.store import Store, row_of
+from inferforge.store.index import row_of
+from inferforge.store.store import Store
 from inferforge.tasks import reviews
 from inferforge.tasks.state import Task
 from inferforge.workspace.root import CONFIG, Workspace
-
-SWEPT = 200  # of a sweep's candidates, those whose GPUs are counted
 
 
 class Need(NamedTuple):
@@ -27,8 +24,9 @@ def need_of(workspace: Workspace, task: Task, agent: str | None, limits: Limits)
     created = row_of(task).created
     if task.is_rollout:
         return Need(Job(created, task.id, None), None)
-    sweeps = not task.agent and next(sweep.candidates(task), None) is not None and not sweep.unlisted(task)
-    if executor := choose(workspace, task, agent := None if sweeps else agent):
+    if not task.agent and sweep.is_enough(task):
+        agent = None
+    if executor := choose(workspace, task, agent):
         executor.check_installed()
         sandbox.choose(workspace.settings().sandbox)
         if limits.usd is not None:
@@ -46,9 +44,6 @@ def _check_priced(task: Task, executor: Executor) -> None:
 
 def _gpus(store: Store, task: Task) -> int:
     """Those of the largest Point that it is known to launch."""
-    points = [task.baseline, task.candidate, *(check.point for check in task.contract.verification.values())]
-    if not task.started:
-        points += [source.candidate for each in task.imports if (source := store.load(each.task)).is_verified]
-    if task.baseline:
-        points += [apply_changes(task.baseline, changes) for changes in islice(sweep.candidates(task), SWEPT)]
+    sources = [] if task.started else [store.load(each.task) for each in task.imports]
+    points = [*sweep.known_points(task), *(source.candidate for source in sources if source.is_verified)]
     return max((point.gpus for point in points if point), default=0)

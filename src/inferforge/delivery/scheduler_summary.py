@@ -10,7 +10,7 @@ from inferforge.delivery.schedule import Limits
 from inferforge.delivery.scheduler import Scheduler
 from inferforge.errors import ForgeError
 from inferforge.graph.ready import accepted
-from inferforge.loop.driver import next_step
+from inferforge.loop.hints import next_step
 from inferforge.store.index import Row
 from inferforge.tasks.state import UNFINISHED
 

@@ -8,7 +8,8 @@ from inferforge.delivery.following import pass_on
 from inferforge.delivery.linking import changing, check_link, followers, waiting_in_vain
 from inferforge.errors import ForgeError
 from inferforge.graph.constraints import constrained
-from inferforge.loop.driver import checkpoint, let_go, take_snapshot
+from inferforge.loop.driver import let_go
+from inferforge.loop.saving import checkpoint, take_snapshot
 from inferforge.progress import Progress
 from inferforge.store.constraints import constraints
 from inferforge.store.store import Store, new_id
@@ -48,7 +49,8 @@ def succeed(
             links = _links(old, task_id, frozen, swap, reason, same=not contract)
             store.create(task_id, frozen, actor, old, [*links, *events])
         if is_alive:
-            yield from [Closed(move.reason)] * bool(old.block and old.state in UNFINISHED)
+            if old.block and old.state in UNFINISHED:
+                yield Closed(move.reason)
             yield move
 
     take_snapshot(workspace, before)
@@ -65,6 +67,8 @@ def succeed(
         raise ForgeError(message, f"iforge task supersede {made.id} FILE", rule="T4")
     if made:
         progress.step(f"Task {made.id} already follows {before.id}, so nothing was made")
+    elif contract and closed.commits != closed.start:
+        progress.step(f"Task {task_id} starts with the work of {before.id}: cd $(iforge task path {task_id})")
     return store.load(task_id)
 
 

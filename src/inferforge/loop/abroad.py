@@ -57,15 +57,15 @@ class Visit:
 
 def passing(name: str, contract: Contract, changes: dict[str, Any] | None = None) -> Task:
     """A Task that is never recorded, for work that belongs to none."""
-    now, about = datetime.now(UTC), (fingerprint(contract), contract.context.point)
+    now = datetime.now(UTC)
     return Task(
         id=name,
         contract=contract,
-        contract_hash=about[0],
+        contract_hash=fingerprint(contract),
         created=now,
         updated=now,
         budget=contract.budget,
-        baseline=about[1],
+        baseline=contract.context.point,
         changes=changes or {},
     )
 
@@ -176,7 +176,9 @@ def work(
             if not site.is_here:
                 luggage.send(workspace, task, files | luggage.blobs(workspace, blobs), site, each, progress)
         seen.site, seen.stations = sites[0], stations
-        patience = PATIENCE if not ask.lasts else RELAYED_PATIENCE if ask.moves and sites[1:] else None
+        patience: float | None = PATIENCE
+        if ask.lasts:
+            patience = RELAYED_PATIENCE if ask.moves and sites[1:] else None
         try:
             job = Job(sites[0], stations[0].runs, "job", patience, function, stations, light, *args, patience, progress)
             return job.follow(handlers, sites)

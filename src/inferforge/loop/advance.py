@@ -1,8 +1,9 @@
 """The Main Loop. All its state is in the records, so any driver can take the next step after any crash."""
 
 from inferforge.loop import agent_run, blocks, goal, lineage, sweep
-from inferforge.loop.driver import checkpoint, let_go, take_snapshot, wake
+from inferforge.loop.driver import let_go, wake
 from inferforge.loop.executor import Executor, named
+from inferforge.loop.saving import checkpoint, take_snapshot
 from inferforge.progress import Progress
 from inferforge.tasks.events import Moved
 from inferforge.tasks.life import HARNESS, goal_met

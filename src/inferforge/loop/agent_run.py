@@ -13,11 +13,12 @@ from inferforge.agents.base import Job, SubAgent
 from inferforge.config.forge import AgentSpec
 from inferforge.errors import ForgeError
 from inferforge.launch.base import Spec
+from inferforge.lines import flat
 from inferforge.loop import purse
 from inferforge.loop.brief import RESUMED, brief, messages
-from inferforge.loop.driver import save
 from inferforge.loop.executor import Executor
 from inferforge.loop.outfit import outfit
+from inferforge.loop.saving import save
 from inferforge.loop.watch import Watch, shortened
 from inferforge.points.convert import convert
 from inferforge.points.units import seconds, show_duration
@@ -98,7 +99,7 @@ def _wait(task: Task, worked: Worked, spec: AgentSpec) -> list[Moved]:
     """A fault that no agent can mend makes the Task wait: for a while if it may pass, and else for a person."""
     if task.state != "running" or not task.block or (task.block.result and worked.fault != "unguarded"):
         return []
-    name, said = worked.launch.agent, " ".join(worked.text.split())[:500]
+    name, said = worked.launch.agent, flat(worked.text, 500)
     # Any line that a script prints is a step, so only another runtime's steps show that its model answered.
     fruitless = takewhile(
         lambda run: run.fault == worked.fault and (not run.steps or spec.runtime == "command"),

@@ -4,7 +4,6 @@ import json
 import re
 from fnmatch import fnmatchcase
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -20,30 +19,20 @@ from inferforge.launch.site import Site
 from inferforge.loop import abroad, luggage, sweep
 from inferforge.loop.lineage import predecessors
 from inferforge.nodes import claims, mirror
-from inferforge.nodes.claims import Claim
+from inferforge.nodes.ledger import Claim
 from inferforge.nodes.mirror import File
 from inferforge.nodes.registry import Registry
 from inferforge.nodes.waiter import Waiter
-from inferforge.points.dimensions import apply_changes
 from inferforge.points.placement import wants
-from inferforge.points.schema import Point
 from inferforge.progress import Progress
 from inferforge.skills import versions
-from inferforge.store.store import scrub
+from inferforge.store.scrub import scrub
 from inferforge.tasks.contract import Command
 from inferforge.tasks.state import Task
 from inferforge.team.folder import loose_files
 from inferforge.workspace.root import CONFIG, Workspace
 
 PURPOSE = "loop"
-SWEPT = 256  # of a sweep's candidates, so many are looked at for the devices that they need
-
-
-def _points(task: Task) -> list[Point]:
-    start = task.start_point
-    swept = [apply_changes(start, changes) for changes in islice(sweep.candidates(task), SWEPT)] if start else []
-    named = [check.point for check in task.contract.verification.values()]
-    return list(filter(None, [task.baseline, task.candidate, *named, *swept]))
 
 
 def secrets(workspace: Workspace, task: Task, node: Node) -> dict[str, str]:
@@ -92,13 +81,13 @@ def hold(workspace: Workspace, task: Task, node: Node, progress: Progress) -> Cl
     alone = "a loop on a Node uses that Node alone, unless it is a host and the Registry is shared"
     if node.name not in (allowed or [node.name]):
         raise ForgeError(f"Task {task.id} may not use {node.name}, and {alone}.", f"Try --on {allowed[0]}", rule="G3")
-    if node.container and any(point.runtime.image for point in _points(task)):
+    if node.container and any(point.runtime.image for point in sweep.known_points(task)):
         raise BadInput(f"a loop in the container {node.name} cannot start an image.", "Run it on the host's Node.")
     registry.refresh()
     for claim in claims.held(workspace, task.id):
         if claim.manual and node.name in claim.nodes:
             return claim
-    needs = list(dict.fromkeys(tuple(wants(point)) for point in _points(task)))
+    needs = list(dict.fromkeys(tuple(wants(point)) for point in sweep.known_points(task)))
     if not needs and (node.gpus or allowed):
         needs = [(abroad.one_device(node),)]
     if not any(want.gpus for each in needs for want in each) and not claims.suitable(workspace, needs, [node.name]):

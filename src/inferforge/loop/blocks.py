@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
 from inferforge.loop import goal
-from inferforge.loop.driver import take_snapshot
 from inferforge.loop.executor import Executor
+from inferforge.loop.saving import take_snapshot
 from inferforge.progress import Progress
 from inferforge.tasks import planning
 from inferforge.tasks.events import AnyEvent, Closed, Extended, Launched, Moved, Routing, Yield

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from inferforge.agents.roles import ROLES
 from inferforge.journal.recall import recall
 from inferforge.lines import flat
-from inferforge.points.dimensions import dimensions, plain, show_changes, show_value
+from inferforge.points.dimensions import dimensions, plain, says_nothing, show_changes, show_value
 from inferforge.points.units import show_figure
 from inferforge.skills import given
 from inferforge.tasks import planning
@@ -102,9 +102,10 @@ def contract(task: Task) -> Iterator[str]:
 
 
 def _point(task: Task) -> Iterator[str]:
-    yield from [f"The candidate now differs in: {show_changes(task.changes)}"] if task.changes else ()
+    if task.changes:
+        yield f"The candidate now differs in: {show_changes(task.changes)}"
     for name, value in dimensions(task.baseline).items() if task.baseline else ():
-        if not (name.startswith("topology.roles") and value == 1):
+        if not says_nothing(name, value):
             yield f"- {name}: {show_value(value)}"
 
 
@@ -138,7 +139,8 @@ def _repos(workspace: Workspace, task: Task) -> Iterator[str]:
 
 def _tried(task: Task) -> Iterator[str]:
     closed = task.blocks[:-1] if task.block else task.blocks
-    yield from [f"The best verdict: {flat(best.line, 400)}"] if (best := task.best) else ()
+    if best := task.best:
+        yield f"The best verdict: {flat(best.line, 400)}"
     for block in reversed(closed[-RECENT:]):
         said = block.result and (block.result.candidate or block.result.handoff)
         yield f"- {block.number}. {flat(said or block.sub_target, 200)} → {flat(block.handoff or '', 150)}"
@@ -156,7 +158,7 @@ def _last_verdict(task: Task) -> Iterator[str]:
 
 def findings(verdict: Verdict) -> Iterator[str]:
     """What failed and by how much, worst first, in plain text."""
-    yield f"{verdict.verdict.upper()}"
+    yield verdict.verdict.upper()
     yield from (line for reason in verdict.reasons for line in quoted(reason))
     for gate in sorted(verdict.gates, key=lambda gate: gate.verdict == "pass"):
         if gate.verdict != "skipped":
@@ -185,7 +187,8 @@ def _handoff(task: Task) -> Iterator[str]:
     spoke: Block | None = next((block for block in reversed(task.blocks) if block.result), None)
     if spoke and spoke.result:
         yield from (f"The agent of block {spoke.number} said, and nobody has checked:", *quoted(spoke.result.handoff))
-        yield from [f"It asked: {flat(spoke.result.question, 1000)}"] if spoke.result.question else ()
+        if spoke.result.question:
+            yield f"It asked: {flat(spoke.result.question, 1000)}"
 
 
 def messages(task: Task) -> list[str]:

@@ -49,12 +49,12 @@ def choose(workspace: Workspace, task: Task, name: str | None) -> Executor | Non
     """None is the sweep. With no name: the Task's last agent, a sweep of all its Scope, or the first configured."""
     if task.is_rollout:  # the harness's own work, whichever agent the others are given
         return None
-    name, can_sweep = name or task.agent, next(sweep.candidates(task), None) is not None
-    if not name and not (can_sweep and not sweep.unlisted(task)):
+    name = name or task.agent
+    if not name and not sweep.is_enough(task):
         name = next(iter(workspace.settings().agents), None)
     if name and name != "sweep":
         return named(workspace, name)
-    if not can_sweep:
+    if not sweep.has_candidates(task):
         hint = f"Name an agent, as in --agent claude; or make the change by hand, and: iforge verify {task.id}"
         raise BadInput(f"Task {task.id} lists no candidates to sweep.", hint)
     return None

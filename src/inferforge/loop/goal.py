@@ -11,7 +11,7 @@ from inferforge.errors import ForgeError
 from inferforge.journal import books, tools
 from inferforge.journal.retraction import Ground
 from inferforge.loop import carry, lineage, shortfall
-from inferforge.loop.driver import Watching
+from inferforge.loop.follower import Watching
 from inferforge.loop.order import Order, carry_out, code_of
 from inferforge.progress import Progress
 from inferforge.records.blobs import fingerprint

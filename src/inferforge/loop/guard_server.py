@@ -19,7 +19,7 @@ from inferforge.guard.policy import Policy
 from inferforge.launch.session import check_peer
 from inferforge.loop.human_gate import enforce
 from inferforge.records.files import locked
-from inferforge.store.store import scrub
+from inferforge.store.scrub import scrub
 from inferforge.workspace.fence import Fence
 from inferforge.workspace.root import Workspace
 

@@ -8,7 +8,8 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from inferforge.errors import ForgeError
-from inferforge.loop.driver import driving, save
+from inferforge.loop.driver import driving
+from inferforge.loop.saving import save
 from inferforge.progress import Progress
 from inferforge.tasks.events import AnyEvent, Kept, Launched, Proposed, Shifted, Snapshotted, Taken, Worked
 from inferforge.tasks.holding import elsewhere
@@ -28,10 +29,9 @@ def take(workspace: Workspace, task_id: str, progress: Progress, *, off: str | N
     One that has been taken before is taken only `off` that clone, or off "" if it was left to the workers. What that
     clone had launched is recorded as broken off, so that it is never started a second time.
     """
-    store = workspace.store
+    store, task = workspace.store, workspace.store.load(task_id)
     if not store.sharing.team:
-        return store.load(task_id)
-    task = store.load(task_id)
+        return task
     _land(workspace, task, progress, must=is_worker and task.held_by != store.clone)
     task = store.load(task_id)
     if is_moving := store.is_elsewhere(task):
@@ -42,7 +42,7 @@ def take(workspace: Workspace, task_id: str, progress: Progress, *, off: str | N
     def decide(now: Task) -> Iterator[AnyEvent]:
         if (now.held_by, now.kept) != (task.held_by, task.kept):
             raise ForgeError(f"Task {now.id} changed as it was being taken.", "Try again.")
-        if is_moving or not now.holder or now.holder.is_worker < is_worker:
+        if is_moving or not now.holder or (is_worker and not now.holder.is_worker):
             yield replace(store.taking(now), is_worker=is_worker)
         if is_moving and now.launched:
             yield _lost(workspace, now, now.launched)

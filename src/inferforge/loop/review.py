@@ -11,8 +11,8 @@ from inferforge.agents.base import Job
 from inferforge.errors import ForgeError, Waiting
 from inferforge.launch.base import Spec
 from inferforge.loop import brief, holding, purse
-from inferforge.loop.driver import next_step
 from inferforge.loop.executor import Executor, named
+from inferforge.loop.hints import next_step
 from inferforge.loop.outfit import outfit
 from inferforge.loop.watch import Watch, shortened
 from inferforge.points.convert import convert
@@ -64,7 +64,8 @@ def reviewed(workspace: Workspace, task: Task, verdict: Verdict, progress: Progr
         unknown = "it is not known which model wrote it" if UNKNOWN in task.coders else "no other model reviewed it"
         progress.step(f"Task {task.id} has passed its measurements, but {unknown}")
     changed = [*verdict.artifacts, *verdict.paths]
-    action = f"review {', '.join(changed[:5]) + ' and more' * bool(changed[5:]) or task.summary or verdict.what}"
+    listed = ", ".join(changed[:5]) + (" and more" if changed[5:] else "")
+    action = f"review {listed or task.summary or verdict.what}"
     waiting = workspace.store.append(task.id, HARNESS, Requested(subject, action), Moved("waiting", action, "approval"))
     raise Waiting(
         f"Task {task.id} waits for a person to {action}.", next_step(waiting), rule="G8" if task.coders else "T7"

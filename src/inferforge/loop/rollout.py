@@ -11,8 +11,8 @@ from inferforge.graph.release import check_releasable, evaluation_of
 from inferforge.journal.retraction import settle
 from inferforge.launch.base import Ending, Run, Spec, nap
 from inferforge.launch.local import LocalLauncher
-from inferforge.loop.driver import Follower, Watching
 from inferforge.loop.exposure import under_way, unwatched
+from inferforge.loop.follower import Follower, Watching
 from inferforge.loop.holding import is_heard
 from inferforge.production import course as courses
 from inferforge.production import holding, revisions

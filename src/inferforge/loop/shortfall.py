@@ -4,7 +4,6 @@ Each subset is a look in the open block: a screen of the one check that failed, 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import product
 
 from msgspec.structs import replace
@@ -176,7 +175,7 @@ class Search:
             return None
         about = fingerprint([whole.subject, ids])
         looks = {look.subject: look for block in task.blocks for look in block.looks if look.subset is not None}
-        with suppress(KeyError):
+        if about in looks:
             return looks[about]
         if sum(fingerprint([whole.subject, look.subset]) in looks for look in looks.values()) >= MAX_LOOKS:
             raise _Spent(f"{MAX_LOOKS} subsets were measured")

@@ -1,7 +1,8 @@
 """Pinning what a Task starts from: its baseline, and all that it imports, combined or not at all (W2, T3)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,10 +22,9 @@ from inferforge.tasks import context, inherit, own_files
 from inferforge.tasks.contract import JUDGES, Command, Commits, Contract, Scope
 from inferforge.tasks.events import Started
 from inferforge.tasks.state import Task
-from inferforge.team.folder import restore
+from inferforge.team.folder import loose_files, restore
 from inferforge.workspace.code import combine
 from inferforge.workspace.root import Workspace
-from inferforge.workspace.worktree import MAX_FILE
 
 
 class Merge(NamedTuple):
@@ -61,18 +61,17 @@ def _start(workspace: Workspace, task: Task) -> Started:
     load = cache(workspace.store.load)
     check_ready(task, load, constraints(workspace.store))
     sources = [load(wanted.task) for wanted in task.imports]
-    before = load(task.supersedes) if task.supersedes else None
-    earlier = [*sources, *filter(None, [before])]
+    earlier = [*_followed(workspace, task), *sources]
     is_sandboxed = any(each.is_sandboxed for each in earlier)
     if task.contract.type == "release":  # what else it imports is only context
-        passed, items = evaluation_of(task, load), context.items(task, sources, before, ())
+        passed, items = evaluation_of(task, load), context.items(task, earlier, ())
         return Started(passed.candidate, items, {}, passed.origin, passed.commits, passed.commits, (), is_sandboxed)
     changes, origin, verified, conflicts = merge(workspace, task, sources, load)
     # Only verified code joins the baseline. Work that was handed on is where the candidate begins, but no Code Task's
     # is ever part of a merge.
     unfinished = [each for each in sources if each.state == "handed_off"]
     unfinished = [each for each in unfinished if each.contract.type in JUDGES or not task.judges_its_imports]
-    unfinished += [before] if before and context.takes_over(task, before) else []
+    unfinished += _taken_over(workspace, task)
     work = {each.id: each.commits for each in unfinished if each.commits != each.start}
     commits, conflicts = (verified, conflicts) if conflicts else combine(workspace, verified, work)
     if conflicts:
@@ -85,9 +84,29 @@ def _start(workspace: Workspace, task: Task) -> Started:
     coders = sorted({model for each in earlier for model in _coders(each, is_taken_over=each in unfinished)})
     for source in unfinished:
         _copy_notes(workspace, source, task)
-    items = context.items(task, sources, before, lineage.barred(workspace.store, replace(task, contract=contract)))
+    items = context.items(task, earlier, lineage.barred(workspace.store, replace(task, contract=contract)))
     started = Started(point, items, changes, origin, verified, commits, tuple(coders), is_sandboxed)
     return started if contract == task.contract else replace(started, contract=contract, hash=fingerprint(contract))
+
+
+def _followed(workspace: Workspace, task: Task) -> Iterator[Task]:
+    """Its predecessors, back to the last that started: one that never did has not yet taken what it was left."""
+    for before in lineage.predecessors(workspace.store, task):
+        yield before
+        if before.started:
+            return
+
+
+def _taken_over(workspace: Workspace, task: Task) -> list[Task]:
+    """Those of them whose work it begins with."""
+    pairs = pairwise([task, *_followed(workspace, task)])
+    return [before for _, before in takewhile(lambda pair: context.takes_over(*pair), pairs)]
+
+
+def take_over_files(workspace: Workspace, task: Task) -> None:
+    """As its start will, for a person who works in its folder before that."""
+    for source in _taken_over(workspace, task):
+        _copy_notes(workspace, source, task)
 
 
 def _contract(workspace: Workspace, task: Task, origin: Commits, commits: Commits, load: Load) -> Contract:
@@ -120,14 +139,11 @@ def _coders(source: Task, *, is_taken_over: bool) -> Iterable[str]:
 
 
 def _copy_notes(workspace: Workspace, source: Task, task: Task) -> None:
-    """Hand on the files that lie beside the worktrees, such as a report that is half written."""
-    folder = workspace.task_folder(task.id)
-    for path in restore(workspace, source).glob("*"):
-        if (
-            path.is_file()
-            and not path.is_symlink()
-            and path.stat().st_size <= MAX_FILE
-            and not (folder / path.name).exists()
-        ):
-            write_whole(folder / path.name, path.read_bytes())
-            (folder / path.name).chmod(path.stat().st_mode)
+    """Hand on the artifacts, and the files right beside the worktrees, such as a report that is half written."""
+    top, folder = restore(workspace, source), workspace.task_folder(task.id)
+    wanted = {*source.contract.exit.artifacts, *task.contract.exit.artifacts}
+    for name, travels in loose_files(workspace, source):
+        is_free = name.partition("/")[0] not in task.contract.context.repos and not (folder / name).exists()
+        if travels and is_free and ("/" not in name or name in wanted):
+            write_whole(folder / name, (top / name).read_bytes())
+            (folder / name).chmod((top / name).stat().st_mode)

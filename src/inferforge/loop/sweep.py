@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, combinations, dropwhile, product, takewhile
+from itertools import chain, combinations, dropwhile, islice, product, takewhile
 from operator import ne
 
 from inferforge.errors import BadInput
 from inferforge.points.dimensions import Changes, apply_changes, changes_between, show_changes
+from inferforge.points.schema import Point
 from inferforge.tasks.contract import ANY
 from inferforge.tasks.events import Handoff, Moved, Opened, Routing
 from inferforge.tasks.life import Actor, rejection_evidence
 from inferforge.tasks.state import Task
 
 SWEEP = Actor("agent", "sweep")
+FORESEEN = 256  # of its candidates, so many are looked at beforehand
 _ROUTING = Routing("sweep", "the candidates are listed, so no model is needed")
 
 
@@ -41,9 +43,20 @@ def _listed(task: Task) -> Iterator[Changes]:
                         yield changes
 
 
-def unlisted(task: Task) -> list[str]:
-    """What calls for an agent. Imports that are to be judged need none to be measured."""
-    return [] if task.judges_its_imports else _left_open(task)
+def has_candidates(task: Task) -> bool:
+    return next(candidates(task), None) is not None
+
+
+def is_enough(task: Task) -> bool:
+    """Whether nothing calls for an agent. Imports that are to be judged need none to be measured."""
+    return task.judges_its_imports or (has_candidates(task) and not _left_open(task))
+
+
+def known_points(task: Task) -> list[Point]:
+    """Those that the Task is known to launch, for the devices that they need."""
+    start, named = task.start_point, (check.point for check in task.contract.verification.values())
+    swept = [apply_changes(start, changes) for changes in islice(candidates(task), FORESEEN)] if start else []
+    return list(filter(None, [task.baseline, task.candidate, *named, *swept]))
 
 
 def _left_open(task: Task) -> list[str]:

@@ -13,8 +13,8 @@ from inferforge.agents.base import Report
 from inferforge.launch.base import Ending, Spec, nap
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop import purse
-from inferforge.loop.driver import Follower
 from inferforge.loop.executor import Executor
+from inferforge.loop.follower import Follower
 from inferforge.loop.guard_server import ALIVE, TRAIL
 from inferforge.points.units import seconds, show_duration
 from inferforge.progress import Progress
@@ -158,11 +158,9 @@ class Watch:
         usage, prices = Usage(**used), self._executor.spec.prices
         price = prices.get(self._launch.model or "") or prices.get("default")
         if usage.usd is None and price:
-            fresh, cached = (
-                usage.input_tokens - usage.cached_tokens,
-                usage.cached_tokens * (price.cached or price.input),
-            )
-            return replace(usage, usd=(fresh * price.input + cached + usage.output_tokens * price.output) / 1e6)
+            fresh = (usage.input_tokens - usage.cached_tokens) * price.input
+            cached = usage.cached_tokens * (price.cached or price.input)
+            return replace(usage, usd=(fresh + cached + usage.output_tokens * price.output) / 1e6)
         return usage
 
 

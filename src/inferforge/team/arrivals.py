@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from inferforge.errors import ForgeError
+from inferforge.errors import BadInput, ForgeError
 from inferforge.git import GitError
 from inferforge.progress import Progress
 from inferforge.records.files import locked, write_whole
@@ -91,7 +91,10 @@ def read_logs(folder: Path) -> dict[str, list[bytes]]:
 
 def _put(path: Path, data: bytes | None) -> None:
     """git has it, and so it need not be made durable again."""
-    path.unlink(missing_ok=True) if data is None else write_whole(path, data, durably=False)
+    if data is None:
+        path.unlink(missing_ok=True)
+    else:
+        write_whole(path, data, durably=False)
 
 
 def _is_made(folder: str, draft: str, arriving: list[Change]) -> bool:
@@ -158,13 +161,18 @@ def _has_a_twin(store: Store, logs: Logs) -> bool:
     return False
 
 
+def check_is_journal(journal: Journal, commit: str, remote: str) -> None:
+    theirs, ours = journal.contents([f"{commit}:.gitignore", "HEAD:.gitignore"])
+    if theirs != ours:
+        hint = "Give team.journal an empty repository, or the team's."
+        raise BadInput(f"{remote} holds something that is not a Journal.", hint)
+
+
 def base_of(journal: Journal, theirs: str) -> str | None:
     """The last commit that we have in common. A clone that has never synced has none."""
     with suppress(GitError):
         return journal.git("merge-base", "HEAD", theirs)
-    if journal.contents([f"{theirs}:.gitignore"]) != journal.contents(["HEAD:.gitignore"]):
-        hint = "Give team.journal an empty repository, or the team's."
-        raise ForgeError("the remote holds something that is not a Journal.", hint)
+    check_is_journal(journal, theirs, "the remote")
     return None
 
 

@@ -81,13 +81,15 @@ def _exchange(workspace: Workspace, progress: Progress, patience: float, *, is_s
         return synced
     write_whole(folder / "begun", began := repr(time.time()).encode(), durably=False)
     store.journal.patience = patience
-    store.sharing.unsent.touch() if is_sure else None
+    if is_sure:
+        store.sharing.unsent.touch()
     try:
         store.journal.unlock()
         _commit(workspace)  # now, as a push may lose to any that lands between our fetch and it
         (remote := Remote(store.journal, team.journal, store.clone)).fetch()
         while True:
-            _receive(workspace, remote.tip, synced, progress) if remote.tip else None
+            if remote.tip:
+                _receive(workspace, remote.tip, synced, progress)
             head, unsent = _prepare(workspace, team, remote.tip)
             if head == remote.tip or remote.offer(head):
                 break
@@ -176,7 +178,8 @@ def _mend(workspace: Workspace, change: Change) -> bool:
         if is_longer:  # git met a writer in mid-line, who may have finished since
             return now != new
         if old[: len(now)] == now:
-            store.mark(task_id) if (task_id := task_in(place)) else None
+            if task_id := task_in(place):
+                store.mark(task_id)
             write_whole(path, change.old or b"")
         elif now[: len(old)] != old:
             raise Damaged(f"{path} has lines that differ from the team's, so nothing was sent.", REPAIR)
@@ -202,7 +205,8 @@ def land(workspace: Workspace, progress: Progress, *, must: bool) -> None:
         try:
             exchange(workspace, progress)
         except ForgeError as error:
-            if told != (told := error.message):
+            if told != error.message:
+                told = error.message
                 progress.step(f"{'waiting, as nothing may start unheard of' if must else 'kept here for now'}: {error}")
             if must:
                 progress.status("waiting for the team's remote")

@@ -67,8 +67,10 @@ def keep(workspace: Workspace, task: Task) -> Task:
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_ctime_ns}"
         if stat.st_size <= room and (blob := known.get(stamp) or _stored(workspace, top, name)):
             files[name], room = blob, room - stat.st_size
-            seen |= {stamp: blob} if stat.st_ctime < settled else {}
-    write_whole(note, msgspec.json.encode(seen)) if seen != known else None
+            if stat.st_ctime < settled:
+                seen[stamp] = blob
+    if seen != known:
+        write_whole(note, msgspec.json.encode(seen))
     kept = Kept(files, tuple(name for name in files if found[name].st_mode & 0o100))
     return store.update(task.id, HARNESS, lambda now: [kept] * (kept != (now.kept or Kept({}))))
 
@@ -109,17 +111,17 @@ def restore(workspace: Workspace, task: Task, *, afresh: bool = False) -> Path:
             write_whole(note, msgspec.json.encode(had))
         stale = [name for name, blob in had.files.items() if kept.files.get(name) != blob]
         new = [name for name, blob in kept.files.items() if had.files.get(name) != blob or not (top / name).exists()]
-        contents, aside = (
-            {name: store.journal.blobs.get(kept.files[name]) for name in new},
-            aside_for(workspace, task.id),
-        )
+        contents = {name: store.journal.blobs.get(kept.files[name]) for name in new}
+        aside = aside_for(workspace, task.id)
         for name in (*stale, *new):
             _clear(top, name, (had.files.get(name), kept.files.get(name)), aside)
         _tell(workspace, task, aside if aside.exists() else None)
         for name, data in contents.items():
             write_whole(top / name, data)
-            (top / name).chmod(0o755) if name in kept.programs else None
-        write_whole(note, msgspec.json.encode(now)) if (now := _Copy(kept.files, task.commits)) != had else None
+            if name in kept.programs:
+                (top / name).chmod(0o755)
+        if (now := _Copy(kept.files, task.commits)) != had:
+            write_whole(note, msgspec.json.encode(now))
     return top
 
 

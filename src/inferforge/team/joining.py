@@ -18,7 +18,7 @@ from inferforge.store.sharing import Team
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.state import UNFINISHED
 from inferforge.team import folder
-from inferforge.team.arrivals import BRANCHES
+from inferforge.team.arrivals import BRANCHES, check_is_journal
 from inferforge.workspace import keepers, root
 from inferforge.workspace.root import CONFIG, Workspace
 
@@ -40,7 +40,10 @@ def join(workspace: Workspace, wanted: forge.Team, stamp: str, *, anew: bool) ->
         if code not in (known.code, journal):
             _branches(store.journal, "code", code)
         if blobs != known.blobs:
-            Shelf(blobs).set_up() if is_first or anew else Shelf(blobs).check()
+            if is_first or anew:
+                Shelf(blobs).set_up()
+            else:
+                Shelf(blobs).check()
         if wanted.registry and (url := forge.place(workspace.root, wanted.registry)) != Registry(workspace).remote:
             share(Registry(workspace), url)
         sharing.join(replace(team, stamp=""))  # so that all below is done again, if it is broken off
@@ -68,11 +71,11 @@ def _has_a_journal(journal: Journal, url: str) -> bool:
         return False
     journal.patience = keepers.PATIENCE
     journal.talk("fetch", url, f"+refs/heads/main*:{_SEEN}/main*")
-    theirs, ours = journal.contents([f"{_SEEN}/main:.gitignore", "HEAD:.gitignore"])
-    if theirs != ours:
+    try:
+        check_is_journal(journal, f"{_SEEN}/main", url)
+    except BadInput:
         journal.git("update-ref", "-d", f"{_SEEN}/main")
-        hint = "Give team.journal an empty repository, or the team's."
-        raise BadInput(f"{url} holds something that is not a Journal.", hint)
+        raise
     return True
 
 
@@ -91,4 +94,5 @@ def _hold_own(workspace: Workspace) -> None:
         with suppress(ForgeError, OSError):  # it is damaged, or away
             if store.journal.logs(row.id).joinpath(f"{store.clone}.jsonl").exists():
                 task = store.update(row.id, HARNESS, lambda now: [store.taking(now)] * (now.started and not now.holder))
-                folder.keep(workspace, task) if task.state == "handed_off" else None
+                if task.state == "handed_off":
+                    folder.keep(workspace, task)

@@ -90,10 +90,11 @@ class Remote:
             ahead, now = self._ahead(queue := self._queue()), time.monotonic()
             if now > self._deadline:
                 with suppress(Offline):
-                    self._push(*done) if (done := self._done(queue)) else None
+                    if done := self._done(queue):
+                        self._push(*done)
                 raise Offline("other clones keep changing the Journal first.", "Try again.")
-            if seen != (seen := ahead[:1]):
-                since = now
+            if seen != ahead[:1]:
+                seen, since = ahead[:1], now
             elif now - since > STILL + 10 * self._trip:
                 self._gone.update(ahead[:1])
                 ahead, since = ahead[1:], now

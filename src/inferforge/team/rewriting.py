@@ -44,7 +44,8 @@ def rewrite(
         if files[name]:
             write_whole(folder / name, b"".join(line + b"\n" for line in files[name]))
     for path in folder.glob("*.jsonl"):
-        path.unlink() if not files.get(path.name) else None
+        if not files.get(path.name):
+            path.unlink()
     return [each for _, each in lost]
 
 

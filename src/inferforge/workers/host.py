@@ -15,8 +15,8 @@ from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
+from inferforge.delivery.detached import launch
 from inferforge.delivery.readiness import obstacle
-from inferforge.delivery.scheduler_loops import launch
 from inferforge.errors import ForgeError, Offline
 from inferforge.progress import Progress
 from inferforge.tasks.holding import where

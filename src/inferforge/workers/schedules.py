@@ -56,4 +56,5 @@ class Schedules:
     async def leave(self) -> None:
         """Its own would fire for nobody. This does not wait for a server that is away."""
         with suppress(RPCError, TimeoutError):
-            await asyncio.wait_for(self._set("collect", self._own, None), 2) if self._collect else None
+            if self._collect:
+                await asyncio.wait_for(self._set("collect", self._own, None), 2)

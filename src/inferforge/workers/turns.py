@@ -12,7 +12,7 @@ from functools import partial
 
 from temporalio import activity
 
-from inferforge.delivery.scheduler_loops import attach, launch, loops_of
+from inferforge.delivery.detached import attach, launch, loops_of
 from inferforge.launch.base import Ending, Run
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop.driver import PATIENCE
