@@ -1,6 +1,8 @@
 """Most tests fork `iforge` from a process that has imported it, so they would miss an order of imports that fails."""
 
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -22,3 +24,13 @@ def test_no_modules_import_each_other_as_they_load():
     needs = {name: set(imported(path)) for path, name in names.items()}
     assert "inferforge.errors" in needs["inferforge.git"]
     TopologicalSorter(needs).prepare()
+
+
+def test_listing_and_showing_tasks_import_nothing_heavy(workspace):
+    workspace.write("task.yaml", "{title: Why, type: research, goal: Find out.}")
+    (task,) = workspace.json("task", "new", "task.yaml")
+    for words in (["list"], ["show", task["id"]]):
+        argv = [sys.executable, "-X", "importtime", "-m", "inferforge", "task", *words]
+        loaded = subprocess.run(argv, cwd=workspace.root, capture_output=True, text=True, check=True).stderr
+        assert "ops.views" in loaded
+        assert not [name for name in ("ruamel", "workspace.vault", "inferforge.verify", "completion") if name in loaded]
