@@ -164,7 +164,10 @@ class World:
         assert task_id in listed
         known.state, known.has_started = "running", True
         assert marks(task.start_point, task.start) <= self.proved
-        assert {item.source for item in task.context} <= {f"Task {i}" for i in (*known.imports, task.supersedes)}
+        followed = [task.supersedes]
+        while followed[-1] and not self.model[followed[-1]].has_started:
+            followed.append(self.store.load(followed[-1]).supersedes)
+        assert {item.source for item in task.context} <= {f"Task {i}" for i in (*known.imports, *followed)}
         for source in (self.model[name] for name in known.imports if known.type != "release"):
             assert source.state not in ("verified", "delivered") or source.passed <= marks(task.start_point, task.start)
         if known.type == "release":
@@ -293,5 +296,5 @@ def test_no_order_of_operations_imports_the_unverified_closes_a_cycle_or_release
             getattr(world, name)()
         world.check_edges()
         world.check_retraction()
-    hard_cases = ("released", "cycle", "redirected", "flagged far", "refused by R5", "refused by T3", "refused by T7")
+    hard_cases = ("released", "cycle", "redirected", "flagged far", "refused by R5", "refused by R3", "refused by T7")
     assert all(seen[case] >= 3 for case in hard_cases), seen

@@ -5,13 +5,14 @@ from inferforge.progress import Progress
 from inferforge.tasks.events import Snapshotted
 from inferforge.tasks.life import HARNESS
 from inferforge.tasks.state import UNFINISHED, Task
-from inferforge.workspace import code
 from inferforge.workspace.root import Workspace
 
 
 def take_snapshot(workspace: Workspace, task: Task) -> Task:
     """Make the worktrees, as they are now, the candidate of an unfinished Task."""
     if task.commits and task.state in UNFINISHED and not workspace.store.is_elsewhere(task):
+        from inferforge.workspace import code
+
         commits = code.snapshot(workspace, task)
         if commits != task.commits:
             task = workspace.store.append(task.id, HARNESS, Snapshotted(commits))
