@@ -1,3 +1,3 @@
 """Infer-forge: an agent proposes; the harness measures, judges and records."""
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"

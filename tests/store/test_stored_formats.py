@@ -14,7 +14,7 @@ from inferforge.tasks.events import AnyEvent
 from inferforge.team import overruled
 from inferforge.workspace.root import Workspace
 
-CODE, PLAN, FIX = "vq9ydh2p", "wnmjyq4v", "w79dagsq"  # in the workspace of 0.6.0
+FIX = "w79dagsq"  # in the workspace of 0.6.0
 STATES = {"vmfrj7qw": "delivered", "xtww4jjh": "handed_off", "j4rm947d": "verified", "e95kstc6": "abandoned"}
 
 
@@ -64,30 +64,33 @@ def test_a_teams_format_1_opens_whole(workspace):
     assert "alice left it abandoned (too slow), which is overruled" in workspace("task", "show", task.id)
 
 
-def test_the_workspace_of_0_6_0_opens_whole_and_can_be_worked_in(unpack):
-    kept = unpack("0.6.0")
-    store = Workspace(kept.root).store
+@pytest.mark.parametrize("release", ["0.6.0", "0.7.0"])
+def test_the_workspace_of_each_release_opens_whole_and_can_be_worked_in(unpack, release):
+    kept = unpack(release)
+    store, tasks = Workspace(kept.root).store, kept.json("task", "list")
+    ids = {(task["type"], task["state"]): task["id"] for task in tasks}
+    code, plan, fix = ids["code", "delivered"], ids["plan", "delivered"], ids["code", "open"]
     before = {path: path.read_bytes() for path in kept.root.glob("journal/**/*.jsonl")}
     assert "11 Tasks, with all their evidence" in kept("doctor")
     for path, data in before.items():
         kinds = next((kinds for name, kinds in BOOKS.items() if path.parent.match(f"journal/{name}")), AnyEvent)
         read = json.loads(msgspec.json.encode(store.read(path.parent, kinds)))
         assert holds(read, list(map(json.loads, data.splitlines())))
-    states = sorted(task["state"] for task in kept.json("task", "list"))
+    states = sorted(task["state"] for task in tasks)
     assert states == ["delivered"] * 4 + ["open"] * 6 + ["verified"]
     shown = {
-        f"task diff {CODE}": "+42",
-        f"task output {CODE} 1": "7 ms",
-        f"graph drafts {PLAN}": "Find out why",
+        f"task diff {code}": "+42",
+        f"task output {code} 1": "7 ms",
+        f"graph drafts {plan}": "Find out why",
         "graph show": "No FP4.",
-        "service chat": "tf5hwye8",
+        "service chat": ids["release", "verified"],
         "journal search stops": "Speed stops at 42.",
         "skill show tuning": "The method of tuning",
-        "node status": FIX,
+        "node status": fix,
     }
     assert not {line: said for line, words in shown.items() if words not in (said := kept(*line.split()))}
-    assert kept.json("reproduce", CODE)["holds"]
-    kept("task", "abandon", FIX, "--reason", "not needed")
+    assert kept.json("reproduce", code)["holds"]
+    kept("task", "abandon", fix, "--reason", "not needed")
     assert all(path.read_bytes().startswith(data) for path, data in before.items())
     assert "Start the Journal" in store.journal.git("log", "--format=%s")
 
