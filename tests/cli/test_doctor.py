@@ -38,3 +38,11 @@ def test_a_tools_own_file_is_not_taken_for_the_note_of_a_run(workspace):
     workspace.write(".forge/runs/abcdefgh/exec/1/ended.json", "[]")
     (fault,) = Inspection(Workspace(workspace.root)).faults
     assert "ended.json: damaged note" in fault
+
+
+def test_a_vault_that_was_moved_away_is_made_again_by_the_next_step(coding):
+    coding.code_task()
+    (coding.root / "journal/code/engine.git").rename(coding.root / "old.git")
+    assert "engine.git: it is gone" in (said := coding("doctor", code=1)) and "iforge repo sync engine" in said
+    coding.prepare("repo", "sync", "engine")
+    coding("doctor")

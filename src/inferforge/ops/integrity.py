@@ -54,7 +54,10 @@ _RUNS = ("runs/*/*", "runs/*/agent/*", "runs/*/exec/*")
 _NOTES_OF_RUNS = ("controls/*", *(f"{run}/{name}.json" for run in _RUNS for name in ("started", "ended")))
 _NEW_HISTORY = "The logs hold every record. To begin a new history: mv journal/.git journal/.git-old && iforge init"
 _NEW_REGISTRY = "Move it away, and put a backup in its place, or add its Nodes again. In a team: iforge sync --resend"
-_VAULT = "Move it away to go on from the checkout; or: cp -rf BACKUP/journal/code/{repo}.git journal/code"
+_VAULT = (
+    "Restore it: cp -rf BACKUP/journal/code/{repo}.git journal/code; "
+    "or, with nothing in its place, go on from the checkout: iforge repo sync {repo}"
+)
 
 
 class Inspection:
@@ -117,7 +120,8 @@ class Inspection:
         try:
             repository.git("fsck", "--no-dangling", "--no-progress", "--no-reflogs")
         except GitError as error:
-            self.faults.append(f"{repository.folder}: git finds it damaged ({error.cause}). {hint}")
+            what = f"git finds it damaged ({error.cause})" if repository.folder.exists() else "it is gone"
+            self.faults.append(f"{repository.folder}: {what}. {hint}")
             return False
         return True
 

@@ -164,19 +164,20 @@ def roll_back(caller: Caller, service: str, reason: str = "") -> Task:
 def services(caller: Caller, name: str | None = None) -> list[dict[str, Any]]:
     """Each one's revisions, oldest first, and the Task that is changing it."""
     workspace, found = caller.workspace, []
+    flagged = {row.id: row.flagged for row in caller.store.query(lambda index: index.flagged())}
     for service in [name] if name else workspace.settings().services:
         revisions.declared(workspace, service)
         history = revisions.history(workspace, service)
         times = {record.event.number: record.at for record in revisions.book(workspace, service).records()}
         task = under_way(caller.store).get(service)
-        flagged = {row.id: row.flagged for row in caller.store.query(lambda index: index.flagged())}
+        brought_by = revisions.releases(history)
         shown = [
             {
                 "number": each.number,
                 "at": times.get(each.number) if each.task else None,
                 "task": each.task,
                 "restores": each.restores,
-                "flagged": flagged.get(revisions.releases(history).get(each.number, ""), ""),
+                "flagged": flagged.get(brought_by.get(each.number, ""), ""),
                 "commits": each.commits,
                 "changes": {key: new for key, (_, new) in served(before.point, each.point).items()},
                 "point": revisions.point_file(service, each.number) if each.point and times else None,
