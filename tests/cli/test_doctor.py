@@ -46,3 +46,9 @@ def test_a_vault_that_was_moved_away_is_made_again_by_the_next_step(coding):
     assert "engine.git: it is gone" in (said := coding("doctor", code=1)) and "iforge repo sync engine" in said
     coding.prepare("repo", "sync", "engine")
     coding("doctor")
+
+
+def test_a_file_that_a_file_manager_left_is_no_task(workspace):
+    shard = Workspace(workspace.root).store.journal.logs(workspace.task(UNIT)).parent
+    (shard / ".DS_Store").write_bytes(b"\0")
+    assert "1 Tasks, with all their evidence" in workspace("doctor")

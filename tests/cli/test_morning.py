@@ -11,7 +11,7 @@ from support.evaluated import evaluated
 from support.forge import until
 from support.service import Service
 
-from inferforge.engines.machine import exclusive_use
+from inferforge.engines.turns import exclusive_use
 from inferforge.loop.driver import is_driven
 from inferforge.ops import release, steer, views
 from inferforge.progress import Progress

@@ -8,7 +8,7 @@ from support.examples import CHAT, data, point
 from inferforge.config.points import to_point
 from inferforge.config.yamlfile import dump, parse, parse_value
 from inferforge.errors import BadInput
-from inferforge.ops.inputs import read_point
+from inferforge.ops.freezing import read_point
 
 SCALARS = st.none() | st.booleans() | st.integers(-(2**62), 2**62) | st.floats(-1e9, 1e9) | st.text("aB1.-: #'{\n中e")
 VALUES = st.recursive(

@@ -9,7 +9,7 @@ from support.examples import point
 from support.installed import cached
 
 from inferforge.engines.preview import check_topology, preview
-from inferforge.ops.inputs import read_point
+from inferforge.ops.freezing import read_point
 
 pytestmark = pytest.mark.real
 

@@ -12,7 +12,7 @@ from inferforge.loop.driver import is_driven
 from inferforge.ops import define, processes, release, running, steer, work
 from inferforge.ops.caller import Caller
 from inferforge.ops.constraints import constrain
-from inferforge.ops.inputs import read_point
+from inferforge.ops.freezing import read_point
 from inferforge.ops.rollout import follow
 from inferforge.production import holding, revisions
 from inferforge.progress import Progress

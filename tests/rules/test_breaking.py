@@ -26,6 +26,7 @@ from inferforge.ops import (
     code,
     define,
     deliverable,
+    executing,
     graph,
     journal_notes,
     nodes,
@@ -181,7 +182,7 @@ def test_an_agent_adds_nothing_to_a_task_that_has_ended(past):
     agent = past.at_work(task_id := past.make())
     past.store.append(task_id, Actor("person"), e.Moved("abandoned", "enough"))
     assert refusal(journal_notes.note, agent, "It is fast.", ["[run 1]"]).rule == "T7"
-    assert refusal(code.execute, agent, task_id, ["true"], None, print).rule == "T4"
+    assert refusal(executing.execute, agent, task_id, ["true"], None, print).rule == "T4"
 
 
 def test_no_secret_comes_in_by_a_setting_or_a_repos_url(past):
@@ -229,7 +230,7 @@ def test_an_approval_to_run_a_command_here_does_not_cover_a_node(past):
     agent = at_a_terminal(past, task_id)
 
     def run(**where):
-        return refusal(code.execute, agent, task_id, ["echo", "soak"], None, print, **where)
+        return refusal(executing.execute, agent, task_id, ["echo", "soak"], None, print, **where)
 
     assert run().rule == "G7"
     steer.decide(past.person, task_id, True, "")

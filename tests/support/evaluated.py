@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from support.examples import contract
 
-from inferforge.ops.inputs import read_point
+from inferforge.ops.freezing import read_point
 from inferforge.store.store import new_id
 from inferforge.tasks import events
 from inferforge.tasks.contract import Context, Import

@@ -14,7 +14,7 @@ from support.box import Box, needs_boxes, write_program
 from support.forge import until
 from support.installed import from_conda_forge
 
-from inferforge.engines.machine import free_port
+from inferforge.engines.ports import free_port
 
 NAMESPACE = "work"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"

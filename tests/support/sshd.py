@@ -14,7 +14,7 @@ import psutil
 import pytest
 from support.forge import until
 
-from inferforge.engines.machine import free_port, is_free
+from inferforge.engines.ports import free_port, is_free
 from inferforge.launch.node import Door, Node
 from inferforge.launch.site import Site
 from inferforge.records.files import cache_folder

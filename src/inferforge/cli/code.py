@@ -9,7 +9,7 @@ from inferforge.cli import terminal
 from inferforge.cli.common import COUNT, ID, Result, caller, command, wants_json
 from inferforge.cli.terminal import progress, style, table
 from inferforge.cli.verdicts import verdict_lines
-from inferforge.ops import code
+from inferforge.ops import code, executing
 from inferforge.tasks.events import Executed
 from inferforge.tasks.verdict import EXIT_CODES
 
@@ -22,7 +22,7 @@ from inferforge.tasks.verdict import EXIT_CODES
 @click.option("--gpus", type=COUNT, metavar="N", help="Run on a Node, with so many.  [default: as the Point has]")
 def exec_(task_id: str, argv: tuple[str, ...], repo: str | None, node: str | None, gpus: int | None) -> Result:
     """Run a command on a Task's code, and record it. It exits as the command does."""
-    return recorded(lambda show: code.execute(caller(), task_id, list(argv), repo, show, node, gpus))
+    return recorded(lambda show: executing.execute(caller(), task_id, list(argv), repo, show, node, gpus))
 
 
 def recorded(run: Callable[[Callable[[str], None]], tuple[int, Executed]]) -> Result:

@@ -37,7 +37,7 @@ def import_(
 
     It reads SGLang's benchmark, vllm bench serve, AIPerf, guidellm, and CSV tables.
     """
-    from inferforge.ops.inputs import read_point
+    from inferforge.ops.freezing import read_point
 
     given = Given(read_point(point) if point else None, settings, tool_version, title)
     taken, notes = journal_results.import_results(caller(), files, given, merge)

@@ -16,7 +16,7 @@ from inferforge.wording.verdicts import describe_point
 
 
 def _read(path: Path) -> Point:
-    from inferforge.ops.inputs import read_point
+    from inferforge.ops.freezing import read_point
 
     return read_point(path)
 

@@ -161,9 +161,9 @@ def deliverable(task_id: str) -> Result:
 @click.argument("number", type=COUNT)
 def output(task_id: str, number: int) -> Result:
     """Print the output of a command that `exec` recorded. `task show` numbers them."""
-    from inferforge.ops import code
+    from inferforge.ops import executing
 
-    text = code.output_of(caller(), task_id, number)
+    text = executing.output_of(caller(), task_id, number)
     return Result({"output": text}, lambda: clean(text).splitlines())
 
 

@@ -16,6 +16,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from inferforge.errors import BadInput, KeyPath
 
+FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", re.DOTALL)
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # in one document, with its aliases expanded
 MAX_SIZE, _VALUE_SIZE = 4 << 20, 16  # of a whole file, likewise; and what a value adds to it beside its text
@@ -161,7 +162,7 @@ def parse_shared(text: str, name: str) -> tuple[Document, ...]:
 
 def front_matter(text: str, name: str) -> tuple[Document | None, str]:
     """The YAML between two lines of --- at the top of a Markdown file, and the text under it."""
-    if head := re.match(r"\s*---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", text, re.DOTALL):
+    if head := FRONT_MATTER.match(text):
         return next(iter(parse_shared(head[0].rstrip().removesuffix("---"), name)), None), text[head.end() :]
     if text.lstrip().startswith("---"):
         raise Located(f"{name}:1: the front matter never ends.", "Put a line of --- after it.")

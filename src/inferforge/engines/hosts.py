@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from inferforge.engines import devices
 from inferforge.engines.base import Launch
-from inferforge.engines.machine import free_ports
+from inferforge.engines.ports import free_ports
 from inferforge.engines.wiring import wiring_of
 from inferforge.errors import ForgeError
 from inferforge.guard.secrets import is_secret_name, resolve

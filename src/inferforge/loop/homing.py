@@ -132,7 +132,7 @@ def unpack(workspace: Workspace, task: Task, trip: Trip, *, is_whole: bool) -> P
 
     for name in (name for name, commit in trip.present.items() if commit != trip.left[name]):
         set_aside(top, name)
-        set_aside(workspace.scratch / "parked" / task.id, name)
+        set_aside(workspace.parked(task.id), name)
     theirs = {name: digest((kept / name).read_bytes()) for name in _files_in(kept)}
     for name, travels in list(loose_files(workspace, task)):
         is_parent = any(other.startswith(f"{name}/") for other in theirs)

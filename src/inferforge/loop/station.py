@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from inferforge.engines import devices
 from inferforge.engines.hosts import Here, Host
-from inferforge.engines.machine import free_ports
+from inferforge.engines.ports import free_ports
 from inferforge.errors import ForgeError
 from inferforge.launch import remote
 from inferforge.launch.base import Ending, Launcher, Run

@@ -12,7 +12,19 @@ from inferforge.agents.base import SERVER
 from inferforge.errors import ForgeError
 from inferforge.journal.search import Query
 from inferforge.loop.brief import after_block, findings
-from inferforge.ops import blocks, code, journal_search, processes, profile, proposals, servers, tracing, views, work
+from inferforge.ops import (
+    blocks,
+    code,
+    executing,
+    journal_search,
+    processes,
+    profile,
+    proposals,
+    servers,
+    tracing,
+    views,
+    work,
+)
 from inferforge.ops.caller import Caller
 from inferforge.points.convert import convert
 from inferforge.points.dimensions import show_changes
@@ -56,12 +68,12 @@ class Tools:
     def exec(self, task: str, command: str, repo: str = "", node: str = "") -> str:
         """Run a shell command on the Task's code, in its folder or one repo, here or on a Node; record it to cite."""
         argv = ["sh", "-c", command]
-        number, record = code.execute(self._caller, task, argv, repo or None, lambda _: None, node or None)
+        number, record = executing.execute(self._caller, task, argv, repo or None, lambda _: None, node or None)
         return f"[run {number}] exit code {record.code}\n{self.run_output(task, number)}"
 
     def run_output(self, task: str, number: int) -> str:
         """Read what a recorded run printed."""
-        return _clipped(code.output_of(self._caller, task, number))
+        return _clipped(executing.output_of(self._caller, task, number))
 
     def check(self, task: str) -> str:
         """Take a quick look: the Scope, the builds, the short checks and two pairs. No attempt, and never a pass."""

@@ -17,7 +17,7 @@ from inferforge.loop.order import Order
 from inferforge.ops import define, work
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.caveats import warn
-from inferforge.ops.inputs import Frozen, check_usable, freeze_draft, read_point
+from inferforge.ops.freezing import Frozen, check_usable, freeze_draft, read_point
 from inferforge.ops.points import Traffic, capture_point, is_url
 from inferforge.points.dimensions import Changes, apply_changes, plain, show_changes, variable_dimension
 from inferforge.points.schema import Point

@@ -7,7 +7,8 @@ from inferforge.delivery.successors import succeed
 from inferforge.errors import BadInput, ForgeError
 from inferforge.loop.hints import next_step
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.inputs import Frozen, read_documents, task_file
+from inferforge.ops.freezing import Frozen
+from inferforge.ops.inputs import read_documents, task_file
 from inferforge.playbooks.read import playbook
 from inferforge.records.files import write_whole
 from inferforge.tasks.events import AnyEvent, Moved, Proposed

@@ -22,8 +22,9 @@ from inferforge.ops.batch import Batch, Drafted
 from inferforge.ops.caller import Caller
 from inferforge.ops.constraints import checked
 from inferforge.ops.draft_fence import DraftFence, namings
+from inferforge.ops.freezing import Frozen
 from inferforge.ops.graph import node_named
-from inferforge.ops.inputs import Frozen, read_documents
+from inferforge.ops.inputs import read_documents
 from inferforge.points.convert import convert
 from inferforge.points.dimensions import plain
 from inferforge.points.schema import Schema, Text

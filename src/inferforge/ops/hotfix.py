@@ -16,7 +16,8 @@ from inferforge.ops import batch
 from inferforge.ops.batch import Batch, Drafted
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.define import keep_files
-from inferforge.ops.inputs import Frozen, read_documents
+from inferforge.ops.freezing import Frozen
+from inferforge.ops.inputs import read_documents
 from inferforge.ops.signals import diagnosis_named, latest
 from inferforge.points.dimensions import changes_between, plain
 from inferforge.production import hotfix, revisions

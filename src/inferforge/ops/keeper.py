@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from inferforge.engines.machine import free_port
+from inferforge.engines.ports import free_port
 from inferforge.engines.preview import preview
 from inferforge.errors import ForgeError
 from inferforge.launch import job, wire

@@ -181,7 +181,7 @@ def delete(root: Path, task_id: str) -> str | None:
     if workspace.store.trips.get(task_id):
         task = workspace.store.load(task_id)
         code.park(workspace, task)
-        parked = workspace.scratch / "parked" / task_id
+        parked = workspace.parked(task_id)
         left = [name for name, travels in loose_files(workspace, task) if not travels]
         found = (path.relative_to(parked) for path in parked.glob("*/**/*") if path.is_file())
         left += [str(path) for path in found if not {".git", ".pytest_cache", ".ruff_cache"} & {*path.parts}]

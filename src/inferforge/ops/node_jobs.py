@@ -13,7 +13,8 @@ from inferforge.launch.job import Driver
 from inferforge.launch.local import LocalLauncher
 from inferforge.loop import station
 from inferforge.nodes.places import Station
-from inferforge.ops.code import build_arms, command_spec, show_output
+from inferforge.ops.code import build_arms
+from inferforge.ops.executing import command_spec, show_output
 from inferforge.tasks.state import Task
 from inferforge.verify.sample import ArmName, Stop
 from inferforge.workspace.fence import fence_of

@@ -11,7 +11,7 @@ from inferforge.config.points import to_point
 from inferforge.engines import capture, devices
 from inferforge.load.endpoint import Endpoint
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.inputs import check_usable
+from inferforge.ops.freezing import check_usable
 from inferforge.points.dimensions import plain
 from inferforge.points.schema import Point
 from inferforge.points.traffic import with_defaults

@@ -20,7 +20,7 @@ from inferforge.launch.local import LocalLauncher
 from inferforge.load.endpoint import Endpoint, served_model
 from inferforge.loop import abroad
 from inferforge.loop.saving import take_snapshot
-from inferforge.ops import code, servers
+from inferforge.ops import code, executing, servers
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.points import is_url
 from inferforge.ops.recording import at_work, recorded
@@ -146,7 +146,7 @@ def _read_inside(
     spec = Spec(argv=argv, cwd=str(folder), patience=0, home=servers.HOME)
     run = LocalLauncher(caller.workspace.exec_runs(task.id), fence).start(os.urandom(4).hex(), spec)
     ending = wait(run, caller.progress)
-    printed = re.sub(r"(?m)^ *\d+:\d\d  reading .*\n", "", run.tail(code.MAX_OUTPUT))
+    printed = re.sub(r"(?m)^ *\d+:\d\d  reading .*\n", "", run.tail(executing.MAX_OUTPUT))
     with suppress(ValueError, KeyError, TypeError):
         if ending and ending.code == 0:
             report: Profile | Comparison = msgspec.json.decode(printed, type=Profile | Comparison)

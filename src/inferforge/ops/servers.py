@@ -96,7 +96,7 @@ def subject(caller: Caller, target: str, name: str | None, nodes: Sequence[str])
     """The deployment's name; the Task whose candidate it is, or one in its place; and what it needs of Nodes."""
     from inferforge.loop import abroad
     from inferforge.ops.code import as_theirs
-    from inferforge.ops.inputs import read_point
+    from inferforge.ops.freezing import read_point
 
     path, is_person = Path(target), caller.actor.role == "person"
     if is_person and (path.suffix or path.exists()):
@@ -120,7 +120,7 @@ def _holder(name: str) -> str:
 
 def _live(caller: Caller, name: str, prefix: str, port: int | None) -> Run | None:
     """The deployment of this name, if it is up. Raises unless it is the one that is asked for, or that can start."""
-    from inferforge.engines.machine import is_free
+    from inferforge.engines.ports import is_free
 
     old = deployed(caller).get(name)
     live = old if old and old.ending() is None else None

@@ -13,8 +13,9 @@ from inferforge.loop.hints import agent_option
 from inferforge.loop.saving import checkpoint
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.define import record
+from inferforge.ops.freezing import Frozen
 from inferforge.ops.graph import node_named
-from inferforge.ops.inputs import Frozen, read_documents
+from inferforge.ops.inputs import read_documents
 from inferforge.points.dimensions import plain
 from inferforge.production import alertmanager, revisions, signals
 from inferforge.production.signals import Outcome, Signal, quoted, tidy

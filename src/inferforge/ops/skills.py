@@ -93,7 +93,7 @@ def run_tool(
     caller: Caller, task_id: str, name: str, args: list[str], repo: str | None, show: Callable[[str], None]
 ) -> tuple[int, Executed]:
     """As `exec` would, from the version that the Task recorded. No shell reads the arguments."""
-    from inferforge.ops import code, recording
+    from inferforge.ops import executing, recording
 
     workspace, task = caller.workspace, caller.store.load(task_id)
     items = versions.load(workspace, task.skills) if task.started else baseline.peek(workspace).items
@@ -104,4 +104,4 @@ def run_tool(
     given.place(workspace, task)
     folder = given.folders(workspace, task, given.given(workspace, task))[tool.key]
     words = [str(folder / w) if w.startswith("./") and w[2:] in tool.files else w for w in shlex.split(tool.command)]
-    return code.execute(caller, task.id, [*words, *args], repo, show)
+    return executing.execute(caller, task.id, [*words, *args], repo, show)

@@ -47,7 +47,7 @@ def _task(caller: Caller, target: str) -> Task | None:
 
 def _source(caller: Caller, target: str, revision: str | None) -> Source:
     if Path(target).suffix.lower() in _POINT_FILES and not (caller.cwd / target).is_dir():
-        from inferforge.ops.inputs import read_point
+        from inferforge.ops.freezing import read_point
 
         point = read_point(Path(target))
         source = _of_point(point, point, caller.root)

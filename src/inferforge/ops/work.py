@@ -10,7 +10,7 @@ from inferforge.loop.driver import BY_HARNESS, ensure_block, wake
 from inferforge.loop.hints import next_step
 from inferforge.loop.saving import checkpoint, save, take_snapshot
 from inferforge.ops.caller import Caller, operation
-from inferforge.ops.inputs import check_usable
+from inferforge.ops.freezing import check_usable
 from inferforge.ops.servers import deployed_candidate
 from inferforge.points.dimensions import apply_changes, show_changes
 from inferforge.tasks.events import Proposed

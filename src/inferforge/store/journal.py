@@ -41,7 +41,8 @@ class Journal(Repository):
     def ids(self, prefix: str = "") -> list[str]:
         """The ids that start with `prefix`, which must be letters and digits."""
         shards = self.folder.glob(f"tasks/{prefix[:2]}{'*' * (len(prefix) < 2)}/")
-        return sorted(name for shard in shards for name in os.listdir(shard) if name.startswith(prefix))  # noqa: PTH208
+        names = (name for shard in shards for name in os.listdir(shard))  # noqa: PTH208
+        return sorted(name for name in names if name.startswith(prefix) and name.isalnum())
 
     def head(self) -> str:
         return self.tip("HEAD")

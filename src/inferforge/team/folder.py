@@ -154,7 +154,7 @@ def set_aside(workspace: Workspace, task_id: str) -> Path | None:
     """Move a stale folder out of the way."""
     aside, moved = aside_for(workspace, task_id), None
     aside.parent.mkdir(exist_ok=True)
-    for folder in (workspace.task_folder(task_id), workspace.scratch / "parked" / task_id):
+    for folder in (workspace.task_folder(task_id), workspace.parked(task_id)):
         with suppress(FileNotFoundError):
             moved = folder.rename(aside.with_suffix(".parked") if moved else aside)
     remove(workspace.scratch / "indexes" / task_id)

@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 
 from inferforge.engines.devices import confined_to
-from inferforge.engines.machine import exclusive_use
 from inferforge.engines.server import Server
+from inferforge.engines.turns import exclusive_use
 from inferforge.load.endpoint import Endpoint
 from inferforge.points.dimensions import Changes, apply_changes
 from inferforge.points.gates import Gate

@@ -68,6 +68,10 @@ class Workspace:
         """It holds a Task's worktrees and artifacts."""
         return self.scratch / "work" / task_id
 
+    def parked(self, task_id: str) -> Path:
+        """What is left of its worktrees once they are put away."""
+        return self.scratch / "parked" / task_id
+
     def task_runs(self, task_id: str) -> Path:
         """The servers and commands of a Task's Verifications."""
         return self.scratch / "runs" / task_id

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from inferforge.engines.machine import free_port
+from inferforge.engines.ports import free_port
 from inferforge.launch.base import Spec, wait
 from inferforge.load.endpoint import Endpoint
 from inferforge.points.gates import NO_CELL

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from starlette.responses import Response
 
 from inferforge.capability.rules import Decision
+from inferforge.config.yamlfile import FRONT_MATTER
 from inferforge.errors import BadInput, suggest
 from inferforge.ops import skills as ops
 from inferforge.records.log import Record
@@ -86,7 +87,7 @@ def _text(data: bytes) -> str | None:
 
 def _without_front_matter(text: str) -> str:
     """It is not parsed, as a repo's may be no YAML."""
-    return re.sub(r"\A\s*---[ \t]*\n(.*?\n)??---[ \t]*(\n|\Z)", "", re.sub(r"\r\n?", "\n", text), flags=re.DOTALL)
+    return FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", text))
 
 
 def _linked(html: Markup, item: Item, page: str) -> Markup:
