@@ -281,3 +281,10 @@ def test_what_cannot_be_known_is_refused_and_not_guessed(capture, text, says):
 @given(st.lists(st.text("ab -=$'\"\\{}中#;", min_size=1, max_size=6), max_size=5))
 def test_quoted_words_read_back(words):
     assert shell.commands(shlex.join(["run", *words]), "s")[0].words == ["run", *words]
+
+
+@pytest.mark.parametrize("title", ["==", "== Launch ==", "=~", "a == b"])
+@pytest.mark.parametrize("between", ["\n", "; ", " && "])
+def test_a_printed_title_hides_no_command_after_it(title, between):
+    found = shell.commands(f"echo {title}{between}git push -f", "s")
+    assert [each.words for each in found] == [["echo", *title.split()], ["git", "push", "-f"]]

@@ -1,5 +1,6 @@
 """A shell script's syntax tree, in bounded time and memory. On some faults, tree-sitter needs the square of both."""
 
+import re
 import time
 
 import tree_sitter_bash
@@ -10,6 +11,7 @@ from inferforge.errors import BadInput
 MAX_MARKS = {"|": 5000, "(": 100_000}
 MAX_SECONDS = 2  # of CPU; a sound script of 1 MB takes less than one
 _CHUNK = 1024
+_COMPARISON = re.compile(rb"(?<!\S)=[=~](?![^\s;&|)])")
 
 
 def tree_of(source: str, name: str) -> Node:
@@ -26,4 +28,12 @@ def tree_of(source: str, name: str) -> Node:
         parser.parse(read)  # a trial, as the nodes of this tree would fetch their text through `read`
     if time.thread_time() >= deadline:
         raise BadInput(f"{name}:1: cannot read this as a shell script within {MAX_SECONDS} s.", "Check its quotes.")
-    return parser.parse(data).root_node
+    tree = parser.parse(data).root_node
+    escaped = _COMPARISON.sub(lambda sign: b"\\" + sign[0] if _is_argument(tree, sign) else sign[0], data)
+    return tree if escaped == data else parser.parse(escaped).root_node
+
+
+def _is_argument(tree: Node, sign: re.Match[bytes]) -> bool:
+    """In `echo == a ==`, tree-sitter sees a comparison, and takes the next line for its other side."""
+    node = tree.descendant_for_byte_range(*sign.span())
+    return bool(node and not node.is_named and node.parent and node.parent.type in ("command", "ERROR"))
