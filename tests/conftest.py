@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from support.forge import Forge
 
 from inferforge.errors import ForgeError
@@ -22,6 +23,8 @@ pytest_plugins = [
 ]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# It would mix in constants from the modules that happen to be loaded, and so depend on the order of tests.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture

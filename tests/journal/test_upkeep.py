@@ -67,3 +67,10 @@ def test_the_next_command_tells_of_a_commit_that_failed(forge, store):
     stale.unlink()
     assert "the Journal was not committed" in abandon()
     assert "not committed" not in abandon()
+
+
+def test_doctor_takes_no_commit_that_is_under_way_for_a_stale_lock(forge, store):
+    (store.journal.folder / ".git" / "index.lock").touch()
+    with locked(store.journal.lock):
+        assert "index.lock" not in forge("doctor")
+    assert "index.lock" in forge("doctor", code=1)

@@ -17,7 +17,7 @@ from inferforge.launch import sandbox
 from inferforge.ops.caller import Caller, operation
 from inferforge.ops.integrity import Inspection
 from inferforge.points.units import show_age
-from inferforge.records.files import cache_folder
+from inferforge.records.files import cache_folder, is_locked
 from inferforge.records.shelf import Shelf
 from inferforge.team.exchange import heard
 from inferforge.verify.evidence import tool_version
@@ -87,7 +87,7 @@ def _records(workspace: Workspace, *, repair: bool) -> Iterator[Diagnosis]:
     if found.is_git_sound and not store.journal.head():
         mend = "sync" if team else "init"
         faults.append(f"{store.journal.folder} is not a git repository with a commit: run `iforge {mend}`")
-    if (lock := store.journal.folder / ".git" / "index.lock").exists():
+    if (lock := store.journal.folder / ".git" / "index.lock").exists() and not is_locked(store.journal.lock):
         faults.append(f"{lock} blocks the Journal's commits: delete it if no git command is running")
     yield Diagnosis("workspace", "ok", str(workspace.root))
     for folder in (workspace.scratch, store.journal.folder, cache_folder()):
