@@ -28,7 +28,7 @@ from inferforge.tasks.state import fold
 T = TypeVar("T")
 _VERSION = 5  # raise it when an Entry, its facts or its terms change: an index of another version is rebuilt
 _BOOKS = ("notes", "imports", "retractions")
-_BESIDE = "type IN ('note', 'import')"
+BESIDE = "type IN ('note', 'import')"
 _TABLES = {
     "entries": "(n INTEGER PRIMARY KEY, id UNIQUE, stamp, type, state, updated, data)",
     "bodies": "(n INTEGER PRIMARY KEY, entry)",
@@ -82,7 +82,7 @@ def create(db: sqlite3.Connection) -> None:
     for name, shape in _TABLES.items():
         db.execute(f"CREATE TABLE {name} {shape}")
     db.execute("CREATE INDEX latest ON entries (updated DESC, id, type, state, data)")
-    db.execute(f"CREATE INDEX beside ON entries (id, stamp) WHERE {_BESIDE}")
+    db.execute(f"CREATE INDEX beside ON entries (id, stamp) WHERE {BESIDE}")
     db.execute(f"CREATE VIRTUAL TABLE words USING fts5({', '.join(WEIGHTS)}, tokenize = 'porter unicode61')")
     db.execute(f"PRAGMA user_version = {_VERSION}")
 
@@ -101,11 +101,11 @@ def _catch_up(db: sqlite3.Connection, store: Store, stamps: dict[str, str], *, a
         return of_task(fold(name, store.records(name)))
 
     if are_all:
-        follow(f"NOT {_BESIDE}", stamps, task)
+        follow(f"NOT {BESIDE}", stamps, task)
     else:
         follow("id IN (SELECT value FROM json_each(?))", stamps, task, json.dumps([*stamps]))
     others = {entry.id: entry for entry in _beside_tasks(db, store)}
-    follow(_BESIDE, {name: fingerprint(entry) for name, entry in others.items()}, others.__getitem__)
+    follow(BESIDE, {name: fingerprint(entry) for name, entry in others.items()}, others.__getitem__)
 
 
 def _beside_tasks(db: sqlite3.Connection, store: Store) -> Iterator[Entry]:

@@ -24,6 +24,7 @@ ENDING = 1.5  # how much more a record counts that ended in the way that the que
 # Successors, and one change tried on many models, say the same. Among the best, each repeat of a line counts for less.
 POOL, REPEATED = 200, 0.7
 _ANY = Condition("1", ())
+Ways = list[tuple[int, str, float]]  # the number of a thing that is asked for, a phrase that finds it, and its worth
 Grants = Collection[str] | None  # the reader's `context.data`; None for a reader who is bound to no Task
 
 
@@ -65,7 +66,12 @@ def select(db: sqlite3.Connection, query: Query, granted: Grants) -> list[Hit]:
 
     question, ending = words.ending_of(question)
     snippet = words.snippet_for(question, SNIPPET)
-    ranked = _ranked(db, words.wanted(question), ending, Condition(tests, tuple(values)), max(skip + limit, POOL))
+    among, most = Condition(tests, tuple(values)), max(skip + limit, POOL)
+    ways = [(thing, *way) for thing, each in enumerate(words.wanted(question)) for way in each.items()]
+    if query.types and {*query.types} <= {"note", "import"}:  # they are few, so no Task is scored
+        ranked = _scored(db, ways, ending, among, most, f"+words.rowid IN (SELECT n FROM entries WHERE {index.BESIDE})")
+    else:
+        ranked = _ranked(db, ways, ending, among, most)
 
     def hit(n: int) -> Hit:
         return Hit(entry := _entry(db, n), _cut(snippet(_text(entry))))
@@ -95,10 +101,9 @@ def _cut(line: str) -> str:
 
 
 def _ranked(
-    db: sqlite3.Connection, wanted: list[dict[str, float]], ending: Collection[str], among: Condition, limit: int
+    db: sqlite3.Connection, ways: Ways, ending: Collection[str], among: Condition, limit: int
 ) -> list[tuple[int, float]]:
     """By BM25, where each thing that was asked for counts once, by the best of the ways in which it is found."""
-    ways = [(thing, match, worth) for thing, each in enumerate(wanted) for match, worth in each.items()]
     # BM25 gives next to nothing for a word that most records have, and scoring them all is most of the time.
     half, count = db.execute("SELECT count(*) / 2 FROM entries").fetchone()[0], "SELECT count(*) FROM words(?)"
     telling = [way for way in ways if db.execute(count, way[1:2]).fetchone()[0] <= half]
@@ -108,14 +113,14 @@ def _ranked(
 
 
 def _scored(
-    db: sqlite3.Connection, ways: list[tuple[int, str, float]], ending: Collection[str], among: Condition, limit: int
+    db: sqlite3.Connection, ways: Ways, ending: Collection[str], among: Condition, limit: int, only: str = "1"
 ) -> list[tuple[int, float]]:
     if not ways:
         return []
     ask = f"""WITH ways (thing, phrase, worth) AS (VALUES {", ".join(["(?, ?, ?)"] * len(ways))}),
         found AS MATERIALIZED (
             SELECT words.rowid AS n, thing, -bm25(words, {", ".join(map(str, index.WEIGHTS.values()))}) * worth AS score
-            FROM ways CROSS JOIN words WHERE words MATCH phrase),
+            FROM ways CROSS JOIN words WHERE words MATCH phrase AND {only}),
         best AS (SELECT n, max(score) AS score FROM found GROUP BY n, thing),
         scores AS (SELECT n, sum(score) AS score FROM best GROUP BY n)
         SELECT n, score * iif(state IN (SELECT value FROM json_each(?)), {ENDING}, 1) AS weighed

@@ -18,6 +18,7 @@ from inferforge.records.files import is_locked, locked, write_whole
 from inferforge.store.store import Store
 
 LARGE = 200_000  # bytes of git's index, at about 1,000 Tasks
+_PAGES = "pages-due"  # most commits need none, and they take longer than the commit does
 _SAID = "upkeep.txt"  # nobody hears that process, so the next command tells what it said
 
 
@@ -31,6 +32,8 @@ class _Kept(Progress):
 def commit(store: Store, message: str, progress: Progress, *, with_pages: bool = True) -> None:
     with suppress(OSError):  # doing it here will say what is wrong
         if (store.journal.folder / ".git" / "index").stat().st_size > LARGE:
+            if with_pages:
+                (store.scratch / _PAGES).touch()
             return _detach(store, message, progress)
     return _commit(store, message, progress, with_pages=with_pages)
 
@@ -69,7 +72,9 @@ def _main(journal: str, scratch: str, message: str, place: str) -> None:
     store = Store(Path(journal), Path(scratch))
     with locked(store.lock("upkeep")):
         fcntl.flock(int(place), fcntl.LOCK_UN)  # closing it would not do while our parent has it open
-        _commit(store, message, kept := _Kept(), with_pages=True)
+        if with_pages := (store.scratch / _PAGES).exists():
+            (store.scratch / _PAGES).unlink()
+        _commit(store, message, kept := _Kept(), with_pages=with_pages)
         write_whole(store.scratch / _SAID, kept.said.encode(errors="replace"), durably=False)
 
 

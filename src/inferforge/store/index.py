@@ -154,9 +154,10 @@ class Index:
 
     def finished(self, after: str, limit: int) -> tuple[list[Row], int]:
         """The latest of those that changed `after` then, but for Capability Tasks; and how many there are."""
-        where = f"WHERE updated > ? AND +state NOT IN {(*UNFINISHED, 'damaged')} AND +type != 'capability'"
-        [count] = self._db.execute(f"SELECT count(*) FROM tasks {where}", (after,)).fetchone()
-        return self._rows(f"{where} ORDER BY updated DESC LIMIT ?", after, limit), count
+        other, count = f"(state IN {(*UNFINISHED, 'damaged')} OR type = 'capability')", "SELECT count(*) FROM tasks"
+        query = f"SELECT ({count} WHERE updated > ?1) - ({count} WHERE {other} AND +updated > ?1)"  # from indexes alone
+        rows = self._rows(f"WHERE updated > ? AND NOT {other} ORDER BY updated DESC LIMIT ?", after, limit)
+        return rows, self._db.execute(query, (after,)).fetchone()[0]
 
     def in_play(self, since: str, ids: Iterable[str]) -> list[Row]:
         """The unfinished Tasks, with those that they import or follow; the gates; those changed `since`; and `ids`."""
