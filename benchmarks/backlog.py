@@ -3,7 +3,6 @@
 Both start afresh for each command, take turns, and have their default settings.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -16,6 +15,19 @@ from timing import IFORGE, print_table, run, seconds
 VERSION = "1.52.0"
 TITLE, GOAL = "Try larger chunks on long prompts", "Find out whether a larger chunked-prefill-size cuts p99 TTFT."
 QUESTION = "chunked prefill"
+POINT = {
+    "model": {"id": "Qwen3-32B"},
+    "scenario": {"traffic": {"input_len": 4096, "output_len": 256, "concurrency": 64}},
+    "runtime": {"engine": "sglang"},
+    "accelerator": {"model": "H20"},
+}
+CODE = {
+    "type": "code",
+    "context": {"point": POINT},
+    "scope": {"may_change": {"runtime.args.chunked-prefill-size": [2048, 8192]}},
+    "verification": {"serve": {"kind": "serving"}},
+    "acceptance": ["serve.ttft.p99 <= -10%"],
+}
 STATUS = {"open": "To Do", "running": "In Progress"}
 
 
@@ -67,8 +79,11 @@ def compare(top, binary, count, rounds):
     ours, theirs = top / f"iforge-{count}", top / f"backlog-{count}"
     task, number = grown.fill(ours, count), fill(theirs, binary, count)
     (ours / "task.yaml").write_text(f"title: {TITLE}\ntype: research\ngoal: {GOAL}\n")
+    (ours / "code.yaml").write_text(json.dumps({"title": TITLE, "goal": GOAL} | CODE))
+    create = ["task", "create", TITLE, "--description", GOAL]
     pairs = {
-        "create": (["task", "new", "task.yaml"], ["task", "create", TITLE, "--description", GOAL]),
+        "create": (["task", "new", "task.yaml"], create),
+        "create, with a Point and recall": (["task", "new", "code.yaml"], create),
         "list": (["task", "list"], ["task", "list", "--limit", 50]),
         "list all": (["task", "list", "--all"], ["task", "list"]),
         "ready": (["graph", "ready"], ["task", "list", "--ready", "--status", "To Do"]),
@@ -91,6 +106,5 @@ def table(top, rounds=((100, 21), (10_000, 5))):
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         table(Path(folder))

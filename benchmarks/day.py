@@ -50,6 +50,7 @@ def set_up(folder, port):
     (folder / "model/model.safetensors").write_bytes(bytes(1 << 20))
     shutil.copy(EXAMPLES / "published/pp2.csv", folder)
     run(folder, "git", "clone", "--quiet", "--bare", "stack/engine", "upstream.git")
+    run(folder / "stack/engine", "git", "remote", "add", "upstream", folder / "upstream.git")
 
 
 def ids(text):
@@ -140,6 +141,8 @@ def steering(do, folder):
     do("task deliver", c, code=1)
     do("task reject", c, *REASON)
     do("run", d)
+    Path(run(folder, IFORGE, "task", "path", e), "engine/notes.txt").write_text("A change.")
+    do("repo push", e, "--remote", "upstream")
     do("shell", e, "--agent", "idle")
     do("block end", e, "--handoff", "Nothing yet.", "--question", "Which batch?")
     do("node add", f, "--launcher", "local", "--gpus", 0)

@@ -38,6 +38,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.team import Temporal
 
 UNTIMED = {"demo"}  # it installs an engine, and makes a workspace of its own
+IN_A_TEAM = {"node share", "sync", "worker"}
 QUERIES = {
     "/graph": {"": "", ", around a Task": "?task={id}"},
     "/journal": {
@@ -147,7 +148,7 @@ def commands(context):
 
 def check_whole(found):
     tools = {name for name, _ in inspect.getmembers(Tools, inspect.isfunction) if not name.startswith("_")}
-    wanted = {("Command", each) for each in {*commands(click.Context(iforge))} - UNTIMED} | {
+    wanted = {("Command", each) for each in {*commands(click.Context(iforge))} - UNTIMED - IN_A_TEAM} | {
         ("MCP tool", each) for each in tools
     }
     assert not wanted - found.keys(), f"not timed: {sorted(wanted - found.keys())}"
@@ -182,13 +183,13 @@ def main():
             for place in places:
                 print(f"Day {number + 1} with {place.count:,} Tasks", file=sys.stderr)
                 place.work(number)
+            check_whole(places[0].found)
         (temporal := Temporal(top)).start()
         with ExitStack() as running:
             running.callback(temporal.kill)
             for place in places:
                 place.share(temporal, given.days)
         report(places, given.days)
-        check_whole(places[0].found)
         given.no_peer or backlog.table(top)
 
 

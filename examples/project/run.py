@@ -37,7 +37,7 @@ def set_up(root, port):
     iforge(root, "init")
     iforge(root, "repo", "add", "engine", "stack/engine")
     for point in sorted((root / "points").iterdir()):  # what production runs at first
-        subprocess.run(["./roll.py", point.stem, "100", point, "main"], cwd=root, check=True)
+        subprocess.run(["./roll.py", point.stem, "100", point, "main"], cwd=root, check=True, stdout=subprocess.DEVNULL)
 
 
 def pass_gates(root, waiting):
