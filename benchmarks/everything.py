@@ -163,7 +163,8 @@ def report(places, days):
         for name in sorted(name for each, name in places[0].found if each == kind):
             times, sizes = zip(*(typical(place.found[kind, name]) for place in places), strict=True)
             growth = [f"{each[-1] / each[0]:,.1f}×" if each[0] else "" for each in (times, sizes)]
-            rows.append([f"`{name}`", *(f"{each * 1e3:,.0f}" for each in times), *growth])
+            code, comma, words = name.partition(",")
+            rows.append([f"`{code}`{comma}{words}", *(f"{each * 1e3:,.0f}" for each in times), *growth])
         print_table([kind, *(f"{place.count:,} Tasks, ms" for place in places), "Growth", "Of its output"], rows)
 
 
